@@ -1,0 +1,12 @@
+# A comparison: families × label budgets × seeds, each run configured as in run.yaml.
+defaults:
+  - _self_
+  - run
+
+families: auto
+# What `auto` means when no arms are named.
+usual_families: [dae, sparse, vae, swwae]
+arms: {}
+seeds: 5
+baselines: true
+time_matched: false

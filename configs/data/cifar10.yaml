@@ -1,0 +1,3 @@
+name: cifar10
+root: data
+flips: true

@@ -1,0 +1,3 @@
+name: digits
+root: data
+flips: false

@@ -1,0 +1,3 @@
+name: fashion_mnist
+root: data
+flips: true

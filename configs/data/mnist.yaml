@@ -1,0 +1,3 @@
+name: mnist
+root: data
+flips: false

@@ -1,0 +1,3 @@
+name: stl10
+root: data
+flips: true

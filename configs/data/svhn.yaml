@@ -1,0 +1,3 @@
+name: svhn
+root: data
+flips: false

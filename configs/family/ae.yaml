@@ -1,0 +1,3 @@
+_target_: pretrain.families.ae.Autoencoder
+tied: false
+likelihood: auto

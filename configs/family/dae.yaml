@@ -1,0 +1,8 @@
+_target_: pretrain.families.dae.DenoisingAutoencoder
+tied: false
+likelihood: auto
+corruption: auto
+noise: auto
+patch: auto
+corrupted_weight: 1
+clean_weight: 1

@@ -1,0 +1,5 @@
+# @package _global_
+family:
+  _target_: pretrain.families.none.RandomInitialisation
+
+stages: [finetune]

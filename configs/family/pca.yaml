@@ -1,0 +1,3 @@
+_target_: pretrain.families.pca.PrincipalComponents
+center: true
+whiten: false

@@ -1,0 +1,11 @@
+# @package _global_
+family:
+  _target_: pretrain.families.swwae.WhatWhereAutoencoder
+  tied: false
+  pooling: hard
+  beta: 100
+  unpool: true
+  rec_weight: 1
+  mid_weight: 0.2
+
+stages: [joint]

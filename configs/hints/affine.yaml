@@ -1,0 +1,5 @@
+# For images; other data takes no hints.
+shift: 0.1
+rotate: 12
+scale: 0.1
+flip: auto

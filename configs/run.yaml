@@ -1,0 +1,53 @@
+# One run. docs/configuration.md describes every key.
+defaults:
+  - _self_
+  - data: digits
+  - net: auto
+  - hints: affine
+  - family: dae
+  - experiment: null
+
+stages: [layerwise, finetune]
+labels: auto
+seed: 0
+score_on: test
+device: auto
+precision: auto
+threads: auto
+out: null
+
+layerwise: &pretraining
+  epochs: auto
+  effort: 6
+  batch_size: 64
+  optimizer: adam
+  lr: 3e-3
+  momentum: 0.9
+  schedule: one_cycle
+  weight_decay: 0
+  l2: 0
+  weight_elimination: 0
+  elimination_scale: 1
+  patience: null
+  hints: false
+
+unrolled:
+  <<: *pretraining
+  effort: 10
+
+finetune:
+  <<: *pretraining
+  effort: 30
+  batch_size: 32
+  weight_decay: 0.05
+  hints: true
+  encoder_lr: auto
+  freeze: 0
+  dropout: 0.3
+  input_noise: 0
+  label_smoothing: 0.1
+  validation: 0.2
+
+joint:
+  weight: 1
+  batch_size: 64

@@ -1,0 +1,1 @@
+"""Stacked pretraining, compared fairly with random initialisation."""

@@ -1,0 +1,82 @@
+"""The `pretrain` command. torch is imported only once the settings have been read and checked."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from pretrain.errors import RunFailed, UserError, one_line, printable
+
+COMMANDS = ("compare", "run")
+DESCRIPTION = """\
+Does pretraining beat random initialisation on your data?
+
+commands:
+  compare   families × label budgets × seeds against the control, with a verdict
+  run       train one model; with -m, a grid of them
+
+examples:
+  pretrain compare
+  pretrain compare data=mnist families=dae,vae labels=100,1000 seeds=5
+  pretrain run family=dae data=mnist net=conv labels=100
+  pretrain run -m family=dae family.noise=0.1,0.3,0.5
+"""
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; see pretrain --help")
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="pretrain",
+        usage="pretrain COMMAND [options] [key=value ...]",
+        description=DESCRIPTION,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=COMMANDS, help=argparse.SUPPRESS)
+    parser.add_argument("overrides", nargs="*", default=[], help=argparse.SUPPRESS)
+    parser.add_argument(
+        "-m", "--multirun", action="store_true", help="run a grid over a,b,c values"
+    )
+    parser.add_argument(
+        "--cfg", action="store_true", help="print every key and its value, and stop"
+    )
+    parser.add_argument(
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help="start from this file, such as a run's config.yaml",
+    )
+    parser.add_argument(
+        "--config-dir",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a folder with your own family/, net/ or experiment/ YAML files, and modules",
+    )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        options = build_parser().parse_intermixed_args(arguments)
+        if options.multirun and options.command != "run":
+            raise UserError(f"-m goes with run; {options.command} needs no -m")
+        from pretrain import commands
+
+        return getattr(commands, options.command)(options)
+    except UserError as error:
+        return _stop(one_line(error), 2)
+    except (RunFailed, OSError) as error:
+        return _stop(one_line(error), 1)
+    except KeyboardInterrupt:
+        return _stop("interrupted; finished runs are saved", 130)
+
+
+def _stop(message: str, status: int) -> int:
+    print(f"pretrain: {printable(message)}", file=sys.stderr)
+    return status

@@ -1,0 +1,131 @@
+"""From command-line overrides to typed settings, through Hydra. Nothing here imports torch."""
+
+import difflib
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from pretrain.config import RunConfig, StudyConfig
+from pretrain.errors import UserError
+
+_PACKAGE = Path(__file__).parent
+# Inside the package when installed from a wheel, and beside src/ in a checkout.
+CONFIGS = (
+    _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
+)
+# Values that are the user's own text, where Hydra's grammar would trip on a comma or a bracket.
+TEXT_KEYS = {"out", "data.root"}
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def escape(text: str) -> str:
+    """Keep OmegaConf from reading `${` as an interpolation."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def quote(text: str) -> str:
+    return QuotedString(escape(text), Quote.single).with_quotes()
+
+
+@dataclass(frozen=True)
+class Composer:
+    """Composes `primary`, with config groups from the user's folders and the package's."""
+
+    primary: Path
+    folders: Sequence[Path] = ()
+
+    @contextmanager
+    def session(self, overrides: Sequence[str]) -> Iterator[list[str]]:
+        """Start Hydra, and yield the overrides as it must be given them."""
+        for path in (self.primary, *self.folders):
+            if not path.exists():
+                raise UserError(f"{path} does not exist")
+        own = [Path.cwd(), *(folder.absolute() for folder in self.folders)]
+        # Last on the path, so that a stray file cannot stand in for an installed module.
+        sys.path.extend(str(folder) for folder in own if str(folder) not in sys.path)
+        search = ",".join(quote(f"file://{folder}") for folder in (*own[1:], CONFIGS))
+        try:
+            with hydra.initialize_config_dir(
+                str(self.primary.absolute().parent), version_base="1.3"
+            ):
+                yield [f"hydra.searchpath=[{search}]", *map(_protect, overrides)]
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            raise UserError(self._explain(error, overrides)) from error
+
+    def values(self, overrides: Sequence[str]) -> dict[str, Any]:
+        with self.session(overrides) as arguments:
+            return plain(hydra.compose(self.primary.name, arguments))
+
+    def run(self, overrides: Sequence[str]) -> RunConfig:
+        return RunConfig.parse(self.values(overrides))
+
+    def _explain(self, error: Exception, overrides: Sequence[str]) -> str:
+        message = " ".join(str(error).split())
+        if isinstance(error, MissingConfigException) and error.missing_cfg_file:
+            group, _, name = error.missing_cfg_file.rpartition("/")
+            options = ", ".join(error.options or []) or "none"
+            return f"unknown {group or 'config'} {name}; choose from {options}, or add --config-dir"
+        if isinstance(error, OverrideParseException):
+            return f"cannot read {error.override}; write key=value, and a list as 'key=[a,b]'"
+        if found := re.match(r"Ambiguous value for argument '(.*?)' 1\.", message):
+            return f"{found[1]} has several values; write a list as [a,b], or use run -m for a grid"
+        if found := re.match(r"Could not override '(.*?)'\. To append", message):
+            groups = [o for o in overrides if (CONFIGS / key_of(o)).is_dir() and "," not in o]
+            close = difflib.get_close_matches(found[1], list(_keys(self.values(groups))), n=1)
+            advice = f"did you mean {close[0]}?" if close else "--cfg lists the keys"
+            return f"unknown key {found[1]}; {advice}"
+        return message.partition(" full_key:")[0]
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    return values
+
+
+def split_study(values: Mapping[str, Any]) -> tuple[StudyConfig, RunConfig]:
+    """A comparison's own keys, and those of its runs, whose budget it sets one by one."""
+    own = {key: value for key, value in values.items() if key in StudyConfig.model_fields}
+    runs = {key: value for key, value in values.items() if key not in own}
+    return StudyConfig.parse(own), RunConfig.parse(runs | {"labels": "all"})
+
+
+def to_yaml(values: Mapping[str, Any]) -> str:
+    """YAML from which Hydra composes the same values again."""
+
+    def escaped(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: escaped(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [escaped(item) for item in value]
+        return escape(value) if isinstance(value, str) else value
+
+    return OmegaConf.to_yaml(escaped(values))
+
+
+def _protect(override: str) -> str:
+    key, equals, value = override.partition("=")
+    quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    if key in TEXT_KEYS and equals and not quoted and value != "null":
+        return f"{key}={quote(value)}"
+    return override
+
+
+def _keys(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in values.items():
+        yield prefix + key
+        if isinstance(value, Mapping):
+            yield from _keys(value, f"{prefix}{key}.")

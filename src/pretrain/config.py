@@ -1,0 +1,138 @@
+"""Typed settings. The defaults are in configs/; nothing here imports torch."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
+
+from pretrain.schema import Auto, Fraction, OpenFraction, Section
+
+StageName = Literal["layerwise", "unrolled", "finetune", "joint"]
+ActivationName = Literal["relu", "leaky_relu", "elu", "gelu", "sigmoid", "tanh", "linear"]
+Budget = PositiveInt | Literal["all"]
+# Made absolute at once, so that a saved config replays from any folder.
+Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
+class DataConfig(Section):
+    name: str
+    root: Location
+    flips: bool
+
+
+class NetConfig(Section):
+    block: str
+    widths: Annotated[list[PositiveInt], OneOrMore, Field(min_length=1)] | Auto
+    dense: Annotated[list[PositiveInt], OneOrMore]
+    activation: ActivationName | list[ActivationName]
+    batch_norm: bool
+    kernel: PositiveInt | list[PositiveInt]
+    pool: PositiveInt | list[PositiveInt]
+    options: dict[str, Any]
+
+
+class HintsConfig(Section):
+    shift: Fraction
+    rotate: Annotated[float, Field(ge=0, le=180)]
+    scale: Fraction
+    flip: bool | Auto
+
+    @property
+    def active(self) -> bool:
+        return bool(self.shift or self.rotate or self.scale or self.flip)
+
+
+class FamilyConfig(Section):
+    """The family's class; its other keys are checked against that class's own `Settings`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    target: str = Field(alias="_target_")
+
+
+class StageConfig(Section):
+    epochs: PositiveFloat | Auto
+    effort: PositiveFloat
+    batch_size: PositiveInt
+    optimizer: Literal["adam", "sgd"]
+    lr: PositiveFloat
+    momentum: Fraction
+    schedule: Literal["one_cycle", "constant"]
+    weight_decay: NonNegativeFloat
+    l2: NonNegativeFloat
+    weight_elimination: NonNegativeFloat
+    elimination_scale: PositiveFloat
+    patience: PositiveInt | None
+    hints: bool
+
+
+class FinetuneConfig(StageConfig):
+    encoder_lr: NonNegativeFloat | Auto
+    freeze: NonNegativeInt | Literal["all"]
+    dropout: Fraction
+    input_noise: NonNegativeFloat
+    label_smoothing: Fraction
+    validation: OpenFraction
+
+
+class JointConfig(Section):
+    weight: NonNegativeFloat
+    batch_size: NonNegativeInt
+
+
+class RunConfig(Section):
+    data: DataConfig
+    net: NetConfig
+    hints: HintsConfig
+    family: FamilyConfig
+    stages: Annotated[list[StageName], OneOrMore, Field(min_length=1)]
+    labels: Annotated[Budget, BeforeValidator(lambda value: "all" if value == "auto" else value)]
+    seed: NonNegativeInt
+    score_on: Literal["test", "validation"]
+    device: str
+    precision: Literal["auto", "fp32", "bf16"]
+    threads: PositiveInt | Auto
+    out: Location | None
+    layerwise: StageConfig
+    unrolled: StageConfig
+    finetune: FinetuneConfig
+    joint: JointConfig
+
+    @field_validator("stages")
+    @classmethod
+    def _in_order(cls, stages: list[StageName]) -> list[StageName]:
+        ordered = [stage for stage in get_args(StageName) if stage in stages]
+        if stages != ordered or {"finetune", "joint"} <= set(stages):
+            raise ValueError("should be in the order layerwise, unrolled, then finetune or joint")
+        return stages
+
+    @property
+    def pretraining_stages(self) -> list[StageName]:
+        return [stage for stage in self.stages if stage in ("layerwise", "unrolled")]
+
+    @property
+    def supervised_stage(self) -> StageName | None:
+        return self.stages[-1] if self.stages[-1] in ("finetune", "joint") else None
+
+
+class StudyConfig(Section):
+    """The keys that `compare` adds to those of a run."""
+
+    families: Auto | Annotated[list[str], OneOrMore]
+    usual_families: list[str]
+    arms: dict[str, Annotated[list[str], OneOrMore]]
+    labels: Auto | Annotated[list[Budget], OneOrMore, Field(min_length=1)]
+    seeds: PositiveInt
+    baselines: bool
+    time_matched: bool

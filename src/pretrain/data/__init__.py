@@ -1,0 +1,1 @@
+"""Reading, splitting, augmenting and batching rows. Knows nothing of networks."""

@@ -1,0 +1,71 @@
+"""A data set, split and ready for a network."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pretrain.data.rows import Rows
+from pretrain.data.splits import hold_out, label_order
+from pretrain.schema import Section
+from pretrain.seeding import stream
+
+MAX_VALIDATION_ROWS = 10_000
+
+
+class Preprocessing(Section):
+    """How stored values become the network's input, and what that input is like."""
+
+    shape: tuple[int, ...]
+    scale: float
+    bounds: tuple[float, float]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return x / self.scale
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: Rows
+    # Class numbers or values as float64, and NaN for a row without a label.
+    targets: Tensor
+
+    def select(self, index: Tensor) -> "Split":
+        return Split(self.rows.select(index), self.targets[index])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Split
+    test: Split
+    preprocessing: Preprocessing
+    # None for regression.
+    classes: list[str] | None
+
+    @property
+    def images(self) -> bool:
+        return len(self.preprocessing.shape) == 3
+
+    @property
+    def label_count(self) -> int:
+        return int((~self.train.targets.isnan()).sum())
+
+    @property
+    def scored(self) -> Split:
+        """The test rows that have a label to be scored against."""
+        return self.test.select((~self.test.targets.isnan()).nonzero()[:, 0])
+
+    def labelled(self, budget: int | str, seed: int) -> Split:
+        """The only training rows whose labels a run may see."""
+        order = label_order(self.train.targets, self.classes is not None, stream(seed, "labels"))
+        return self.train.select(order[:budget] if isinstance(budget, int) else order)
+
+    def for_tuning(self) -> "Dataset":
+        """Without the test rows: some of the training rows stand in for them."""
+        rows = len(self.train.rows)
+        kept, held = hold_out(rows, min(rows // 5, MAX_VALIDATION_ROWS), stream(0, "validation"))
+        return replace(self, train=self.train.select(kept), test=self.train.select(held))
+
+    def to(self, device: torch.device) -> "Dataset":
+        train, test = (Split(s.rows.to(device), s.targets) for s in (self.train, self.test))
+        return replace(self, train=train, test=test)

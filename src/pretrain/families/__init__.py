@@ -1,0 +1,1 @@
+"""Pretraining objectives: the base class, shared mathematics, then one module per family."""

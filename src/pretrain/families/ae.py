@@ -1,0 +1,64 @@
+"""The plain autoencoder, on which the other reconstructing families build."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from pretrain.data.rows import Rows
+from pretrain.families.base import Batch, Family, Span, Terms, batch_loss, per_row
+from pretrain.families.likelihood import (
+    Likelihood,
+    choose_likelihood,
+    expected_input,
+    output_for,
+    reconstruction_error,
+)
+from pretrain.nets.decoder import Decoder
+
+# Enough rows for a mean or a range that only sets a starting point.
+STATISTICS_ROWS = 2000
+
+
+class Autoencoder(Family):
+    """L(x, g(f(x))): squared error under an affine g, cross-entropy under a sigmoid one.
+
+    Bengio et al. 2007. Tied, g uses the transposes of f's weights, with biases of its own.
+    """
+
+    class Settings(Family.Settings):
+        tied: bool = False
+        likelihood: Likelihood = "auto"
+
+    def __init__(self, span: Span, settings: Settings, decoder_kernel: int | None = None) -> None:
+        likelihood = choose_likelihood(settings.likelihood, span.bounds)
+        super().__init__(span, settings.but(likelihood=likelihood))
+        self.decoder = Decoder(span.blocks, settings.tied, decoder_kernel)
+
+    def prepare(self, rows: Rows) -> None:
+        mean = rows.spaced(STATISTICS_ROWS).mean(lambda x: {"x": x})["x"]
+        self.decoder.mirrors[0].start_at(output_for(self.settings.likelihood, mean))
+
+    def inherit(self, earlier: Sequence[Family]) -> None:
+        for family in earlier:
+            if isinstance(family, Autoencoder):
+                self.decoder.adopt(family.decoder)
+
+    def autoencode(self, x: Tensor) -> Tensor:
+        """The decoder's output, as means or logits."""
+        return self.decoder(self.span.blocks(x))
+
+    def errors(self, output: Tensor, x: Tensor) -> Tensor:
+        return reconstruction_error(self.settings.likelihood, output, x)
+
+    def loss(self, batch: Batch) -> Terms:
+        return {"reconstruction": batch_loss(self.errors(self.autoencode(batch.x), batch.x))}
+
+    def reconstruct(self, x: Tensor) -> Tensor:
+        return expected_input(self.settings.likelihood, self.autoencode(x))
+
+    def scores(self, x: Tensor) -> dict[str, Tensor]:
+        """Measures of each row, which `evaluate` averages."""
+        return {"squared_error": per_row((self.reconstruct(x) - x).square())}
+
+    def evaluate(self, rows: Rows) -> dict[str, float]:
+        return {name: mean.item() for name, mean in rows.mean(self.scores).items()}

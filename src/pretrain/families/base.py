@@ -1,0 +1,88 @@
+"""What a family is: an objective over a span of blocks, and whatever else it needs for that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from pretrain.config import StageName
+from pretrain.data.rows import Rows
+from pretrain.nets.activations import Bounds
+from pretrain.nets.stack import Stack
+from pretrain.schema import Section
+
+# Named parts of a loss, already weighted: training minimises their sum.
+Terms = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Span:
+    """The blocks to train, and what is known of their input."""
+
+    blocks: Stack
+    bounds: Bounds
+    # How many blocks lie below: 0 when the input is the data itself.
+    start: int = 0
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Tensor
+    # Positions of these rows among those given to `prepare`.
+    index: Tensor
+    # Share of the stage's steps that are done, from 0 to 1.
+    progress: float = 1.0
+
+
+class Family(nn.Module):
+    """Subclasses define `Settings` and `loss`; the other methods are there to be overridden.
+
+    The constructor raises `UserError` for settings that do not suit the span, and it runs once
+    before any training for that purpose. The span's blocks are not submodules: a family's
+    parameters are only its own.
+    """
+
+    class Settings(Section):
+        pass
+
+    # True where `prepare` alone fits the blocks, with no gradient steps.
+    closed_form: ClassVar[bool] = False
+
+    def __init__(self, span: Span, settings: Any) -> None:
+        super().__init__()
+        self.span = span
+        self.settings = settings
+        # Things that the user should be told, in words.
+        self.notes: list[str] = []
+
+    @classmethod
+    def for_stage(cls, stage: StageName, span: Span, settings: Any) -> "Family":
+        """The objective in `stage`; raises `UserError`, with the reason, where there is none."""
+        return cls(span, settings)
+
+    def prepare(self, rows: Rows) -> None:
+        """Learn what is needed from the span's clean training inputs, before the first step."""
+
+    def inherit(self, earlier: Sequence["Family"]) -> None:
+        """Take over what the objectives of earlier stages learned. Called after `prepare`."""
+
+    def loss(self, batch: Batch) -> Terms:
+        """Scalar terms, each summed over features and averaged over the batch."""
+        raise NotImplementedError
+
+    def constrain(self) -> None:
+        """Project the parameters after each step."""
+
+    def evaluate(self, rows: Rows) -> dict[str, float]:
+        """Scores on held-out rows, in evaluation mode and full precision."""
+        return {}
+
+
+def per_row(elements: Tensor) -> Tensor:
+    return elements.flatten(1).sum(1)
+
+
+def batch_loss(elements: Tensor) -> Tensor:
+    """Sum over features, average over the batch."""
+    return elements.sum() / len(elements)

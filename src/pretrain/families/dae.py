@@ -1,0 +1,103 @@
+"""The denoising autoencoder and its corruptions."""
+
+import math
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+from torch.nn import functional as F
+
+from pretrain.data.rows import Rows
+from pretrain.errors import UserError
+from pretrain.families.ae import STATISTICS_ROWS, Autoencoder
+from pretrain.families.base import Batch, Span, Terms, batch_loss
+from pretrain.nets.noise import chance, chance_like
+from pretrain.schema import Auto
+
+DEFAULT_NOISE = {"mask": 0.3, "patch": 0.5, "gaussian": 0.3, "salt_pepper": 0.25, "swap": 0.2}
+PATCHES_PER_SIDE = 4
+
+
+class DenoisingAutoencoder(Autoencoder):
+    """L(x, g(f(corrupt(x)))), with new noise at every step (Vincent et al. 2010).
+
+    With emphasis, corrupted inputs count `corrupted_weight` times and the rest `clean_weight`.
+    """
+
+    class Settings(Autoencoder.Settings):
+        corruption: Literal["auto", "mask", "patch", "gaussian", "salt_pepper", "swap"]
+        noise: NonNegativeFloat | Auto
+        patch: PositiveInt | Auto
+        corrupted_weight: NonNegativeFloat
+        clean_weight: NonNegativeFloat
+
+    extremes: Tensor
+
+    def __init__(self, span: Span, settings: Settings) -> None:
+        settings = _resolve(settings, span)
+        super().__init__(span, settings)
+        self.register_buffer("extremes", torch.tensor([0.0, 1.0]))
+
+    def prepare(self, rows: Rows) -> None:
+        super().prepare(rows)
+        if self.settings.corruption == "salt_pepper":
+            chunks = rows.spaced(STATISTICS_ROWS).chunks()
+            seen = torch.cat([torch.stack(x.aminmax()) for x in chunks])
+            self.extremes.copy_(torch.stack(seen.aminmax()))
+
+    def corrupt(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The corrupted batch, and which of its inputs were chosen (None: all, by a little)."""
+        corruption, noise = self.settings.corruption, self.settings.noise
+        if corruption == "gaussian":
+            return x + noise * torch.randn_like(x), None
+        if corruption == "patch":
+            chosen = _patches(x, noise, self.settings.patch)
+        else:
+            chosen = chance_like(noise, x)
+        if corruption == "salt_pepper":
+            salted = torch.where(chance_like(0.5, x), self.extremes[1], self.extremes[0])
+            return torch.where(chosen, salted, x), chosen
+        if corruption == "swap":
+            donors = torch.randint(len(x), x.shape, device=x.device)
+            return torch.where(chosen, x.gather(0, donors), x), chosen
+        return x * ~chosen, chosen
+
+    def loss(self, batch: Batch) -> Terms:
+        corrupted, chosen = self.corrupt(batch.x)
+        errors = self.errors(self.autoencode(corrupted), batch.x)
+        weights = self.settings.corrupted_weight, self.settings.clean_weight
+        if chosen is not None and weights != (1, 1):
+            errors = errors * torch.where(chosen, *weights)
+        return {"reconstruction": batch_loss(errors)}
+
+
+def _patches(x: Tensor, rate: float, size: int) -> Tensor:
+    """Squares of a grid, chosen through all channels at once."""
+    count, _, height, width = x.shape
+    cells = chance(rate, (count, 1, math.ceil(height / size), math.ceil(width / size)), x.device)
+    return F.interpolate(cells.float(), scale_factor=size)[..., :height, :width].bool()
+
+
+def _resolve(asked: DenoisingAutoencoder.Settings, span: Span) -> DenoisingAutoencoder.Settings:
+    shape = span.blocks.in_shape
+    spatial, table = len(shape) == 3, len(shape) == 1 and span.start == 0
+    corruption = asked.corruption
+    if corruption == "auto":
+        corruption = "swap" if table else "patch"
+    if corruption == "patch" and table:
+        raise UserError("family.corruption=patch needs images; use mask or swap")
+    if corruption == "patch" and not spatial:
+        corruption = "mask"
+    noise = DEFAULT_NOISE[corruption] if asked.noise == "auto" else asked.noise
+    if corruption != "gaussian" and noise >= 1:
+        raise UserError(f"family.noise={noise:g} is the share of inputs corrupted; keep it below 1")
+    if corruption == "gaussian" and (asked.corrupted_weight, asked.clean_weight) != (1, 1):
+        raise UserError(
+            "Gaussian noise touches every input, so emphasis has no meaning; "
+            "leave family.corrupted_weight and family.clean_weight at 1"
+        )
+    patch = asked.patch
+    if corruption == "patch" and patch == "auto":
+        patch = math.ceil(min(shape[1:]) / PATCHES_PER_SIDE)
+    return asked.but(corruption=corruption, noise=noise, patch=patch)

@@ -1,0 +1,99 @@
+"""The variational autoencoder."""
+
+import math
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from pretrain.data.rows import CHUNK_VALUES, Rows
+from pretrain.families.ae import Autoencoder
+from pretrain.families.base import Batch, Span, Terms, batch_loss, per_row
+from pretrain.families.likelihood import full_precision, gaussian_nll
+
+# A latent unit is active if its mean varies this much over the rows (Burda et al. 2015).
+ACTIVE_VARIANCE = 0.01
+
+
+class VariationalAutoencoder(Autoencoder):
+    """−E_q[log p(x|z)] + kl_weight · KL(q(z|x) ‖ N(0, I)) (Kingma and Welling 2014).
+
+    The span's blocks are the hidden layers; μ and log σ² are heads on top of them. A Gaussian
+    decoder learns one variance per input (per channel on maps), above `min_variance`.
+    """
+
+    class Settings(Autoencoder.Settings):
+        latent: PositiveInt
+        samples: PositiveInt
+        kl_weight: NonNegativeFloat
+        min_variance: PositiveFloat
+        importance_samples: PositiveInt
+
+    def __init__(self, span: Span, settings: Settings) -> None:
+        super().__init__(span, settings)
+        hidden = math.prod(span.blocks.out_shape)
+        self.heads = nn.Linear(hidden, 2 * settings.latent)
+        self.expand = nn.Linear(settings.latent, hidden)
+        if self.settings.likelihood == "gaussian":
+            self.spread = nn.Parameter(torch.zeros_like(self.decoder.mirrors[0].bias))
+
+    def posterior(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """μ and log σ² of q(z|x)."""
+        mean, log_variance = full_precision(self.heads(self.span.blocks(x).flatten(1))).chunk(2, 1)
+        return mean, log_variance
+
+    def decode(self, z: Tensor) -> Tensor:
+        top = self.span.blocks.blocks[-1]
+        code = top.activation.apply(self.expand(z))
+        # Laid out channels-last, as convolutions want it.
+        return self.decoder(code.view(-1, *top.out_shape[1:], top.out_shape[0]).movedim(-1, 1))
+
+    def autoencode(self, x: Tensor) -> Tensor:
+        return self.decode(self.posterior(x)[0])
+
+    def negative_log_likelihood(self, x: Tensor, z: Tensor) -> Tensor:
+        """−log p(x|z) as (samples, rows), for z of shape (samples, rows, latent)."""
+        targets = x.expand(len(z), *x.shape).flatten(0, 1)
+        errors = self.errors(self.decode(z.flatten(0, 1)), targets)
+        if self.settings.likelihood == "gaussian":
+            errors = gaussian_nll(errors, (self.spread.exp() + self.settings.min_variance).log())
+        return per_row(errors).view(len(z), len(x))
+
+    def loss(self, batch: Batch) -> Terms:
+        mean, log_variance = self.posterior(batch.x)
+        z = draw(mean, log_variance, self.settings.samples)
+        return {
+            "reconstruction": self.negative_log_likelihood(batch.x, z).mean(),
+            "kl": self.settings.kl_weight * batch_loss(prior_divergence(mean, log_variance)),
+        }
+
+    def scores(self, x: Tensor) -> dict[str, Tensor]:
+        """Adds the ELBO and the importance-sampled log p(x), both in nats."""
+        mean, log_variance = self.posterior(x)
+        samples = self.settings.importance_samples
+        z = draw(mean, log_variance, samples)
+        at_once = max(1, CHUNK_VALUES // x.numel())
+        fit = -torch.cat([self.negative_log_likelihood(x, part) for part in z.split(at_once)])
+        log_prior = -gaussian_nll(z.square(), torch.zeros_like(log_variance)).sum(2)
+        log_posterior = -gaussian_nll((z - mean).square(), log_variance).sum(2)
+        return super().scores(x) | {
+            "elbo": fit.mean(0) - per_row(prior_divergence(mean, log_variance)),
+            "log_likelihood": (fit + log_prior - log_posterior).logsumexp(0) - math.log(samples),
+        }
+
+    def evaluate(self, rows: Rows) -> dict[str, float]:
+        means = rows.map(lambda x: self.posterior(x)[0]).tensor()
+        active = int((means.var(0, correction=0) > ACTIVE_VARIANCE).sum())
+        if not active:
+            self.notes.append(
+                "the latent code collapsed: no unit depends on the input; lower family.kl_weight"
+            )
+        return super().evaluate(rows) | {"active_units": active}
+
+
+def draw(mean: Tensor, log_variance: Tensor, samples: int) -> Tensor:
+    return mean + (0.5 * log_variance).exp() * torch.randn_like(mean.expand(samples, -1, -1))
+
+
+def prior_divergence(mean: Tensor, log_variance: Tensor) -> Tensor:
+    return 0.5 * (mean.square() + log_variance.exp() - 1 - log_variance)

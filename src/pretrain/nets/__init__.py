@@ -1,0 +1,1 @@
+"""Blocks, the stack they form, and the decoder that mirrors it."""

@@ -1,0 +1,72 @@
+"""A decoder that mirrors a stack, block by block."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pretrain.nets.blocks import Block
+from pretrain.nets.pooling import Unpool
+from pretrain.nets.stack import Stack
+
+
+class Mirror(nn.Module):
+    """The affine way back through one block."""
+
+    def __init__(self, block: Block, tied: bool, kernel: int | None) -> None:
+        super().__init__()
+        # In a tuple, so that the block's parameters are not counted or saved as the decoder's.
+        self._block = (block,)
+        self.bias = nn.Parameter(torch.zeros(block.in_bias_shape))
+        # An untied decoder starts as the transpose, so unrolling keeps what the block has learned.
+        weight = block.linear.weight.detach().clone()
+        if kernel and weight.dim() == 4:
+            weight = nn.init.xavier_uniform_(torch.empty(*weight.shape[:2], kernel, kernel))
+        self.own_weight = None if tied else nn.Parameter(weight)
+
+    @property
+    def block(self) -> Block:
+        return self._block[0]
+
+    @property
+    def weight(self) -> Tensor:
+        return self.block.linear.weight if self.own_weight is None else self.own_weight
+
+    def forward(self, code: Tensor, unpool: Unpool | None = None) -> Tensor:
+        output = self.block.transpose(code, self.weight, unpool)
+        return output + self.bias.to(output.dtype)
+
+    @torch.no_grad()
+    def start_at(self, mean: Tensor) -> None:
+        """Set the bias so that an empty code decodes to `mean`, or to its average per channel."""
+        self.bias.copy_(mean.sum_to_size(self.bias.shape) * self.bias.numel() / mean.numel())
+
+
+class Decoder(nn.Module):
+    """`mirrors[k]` undoes block k. The last output is affine: means, or logits."""
+
+    def __init__(self, stack: Stack, tied: bool = False, kernel: int | None = None) -> None:
+        super().__init__()
+        self.mirrors = tuple(Mirror(block, tied, kernel) for block in stack)
+        for index, mirror in enumerate(self.mirrors):
+            self.add_module(str(index), mirror)
+
+    def trace(self, code: Tensor, unpools: Sequence[Unpool | None] = ()) -> list[Tensor]:
+        """The reconstruction of every block's input, lowest first."""
+        maps = []
+        for k in reversed(range(len(self.mirrors))):
+            code = self.mirrors[k](code, unpools[k] if unpools else None)
+            if k:
+                code = self.mirrors[k - 1].block.activation.apply(code)
+            maps.append(code)
+        return maps[::-1]
+
+    def forward(self, code: Tensor, unpools: Sequence[Unpool | None] = ()) -> Tensor:
+        return self.trace(code, unpools)[0]
+
+    def adopt(self, earlier: "Decoder") -> None:
+        """Go on from what an earlier stage's decoder learned about the same blocks."""
+        learned = {mirror.block: mirror for mirror in earlier.mirrors}
+        for mirror in self.mirrors:
+            if mirror.block in learned:
+                mirror.load_state_dict(learned[mirror.block].state_dict())

@@ -1,0 +1,27 @@
+"""Random masks, drawn several times faster than `bernoulli_` or `rand` draws them."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def chance(probability: float, shape: Sequence[int], device: torch.device) -> Tensor:
+    """A boolean tensor, each entry true with the given probability (to within 2⁻¹⁶)."""
+    size = math.prod(shape)
+    # One 64-bit draw serves four entries.
+    words = torch.empty((size + 3) // 4, dtype=torch.int64, device=device).random_(-(2**63), None)
+    threshold = min(round(probability * 2**16), 2**16 - 1) - 2**15
+    return words.view(torch.int16)[:size].view(*shape) < threshold
+
+
+def chance_like(probability: float, x: Tensor) -> Tensor:
+    """`chance` in the shape and memory layout of x, since mixing layouts is slow."""
+    if x.dim() == 4 and not x.is_contiguous():
+        return chance(probability, x.movedim(1, -1).shape, x.device).movedim(-1, 1)
+    return chance(probability, x.shape, x.device)
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    return x * chance_like(1 - rate, x) / (1 - rate) if rate else x

@@ -1,0 +1,109 @@
+"""The stack of blocks whose weights survive pretraining, and the network that adds a head."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from torch import Tensor, nn
+
+from pretrain.config import NetConfig
+from pretrain.errors import UserError
+from pretrain.nets.blocks import Block, BlockSpec, Conv, Dense, Shape
+from pretrain.nets.noise import dropout
+from pretrain.nets.pooling import Pooling, Unpool, hard_pool
+from pretrain.plugins import locate
+from pretrain.seeding import seeded
+
+BLOCKS: dict[str, type[Block]] = {"dense": Dense, "conv": Conv}
+
+
+class Stack(nn.Module):
+    def __init__(self, blocks: Iterable[Block]) -> None:
+        super().__init__()
+        self.blocks = tuple(blocks)
+        for index, block in enumerate(self.blocks):
+            self.add_module(str(index), block)
+
+    def __iter__(self) -> Iterator[Block]:
+        return iter(self.blocks)
+
+    def __len__(self) -> int:
+        return len(self.blocks)
+
+    def part(self, start: int, stop: int | None = None) -> "Stack":
+        """Some of the blocks, shared rather than copied."""
+        return Stack(self.blocks[start:stop])
+
+    @property
+    def in_shape(self) -> Shape:
+        return self.blocks[0].in_shape
+
+    @property
+    def out_shape(self) -> Shape:
+        return self.blocks[-1].out_shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        for block in self.blocks:
+            x = block(x)
+        return x
+
+    def what_where(
+        self, x: Tensor, pooling: Pooling = hard_pool
+    ) -> tuple[list[Tensor], list[Unpool | None]]:
+        """Each block's code, and its way back through the pooling."""
+        codes, unpools = [], []
+        for block in self.blocks:
+            x, unpool = block.what_where(x, pooling)
+            codes.append(x)
+            unpools.append(unpool)
+        return codes, unpools
+
+
+class Network(nn.Module):
+    """A stack under a linear head. Dropout acts wherever a code enters a dense map."""
+
+    def __init__(self, stack: Stack, outputs: int, dropout_rate: float = 0) -> None:
+        super().__init__()
+        self.stack = stack
+        self.head = nn.Linear(math.prod(stack.out_shape), outputs)
+        self.dropout_rate = dropout_rate
+        # A random head would send random gradients through the pretrained blocks.
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for index, block in enumerate(self.stack):
+            drops = index and block.training and len(block.out_shape) == 1
+            x = block(dropout(x, self.dropout_rate) if drops else x)
+        return self.head(dropout(x.flatten(1), self.dropout_rate if self.head.training else 0))
+
+
+def build_stack(net: NetConfig, shape: Shape, seed: int) -> Stack:
+    assert net.widths != "auto"
+    kind = BLOCKS.get(net.block) or locate(net.block, Block)
+    depth = len(net.widths)
+    activations = _per_block("activation", net.activation, depth + len(net.dense))
+    kernels = _per_block("kernel", net.kernel, depth)
+    pools = _per_block("pool", net.pool, depth)
+    blocks = []
+    for k, width in enumerate([*net.widths, *net.dense]):
+        common = (shape, width, activations[k], net.batch_norm)
+        try:
+            with seeded(seed, "init", k):
+                if k < depth:
+                    block = kind(BlockSpec(*common, kernels[k], pools[k]), **net.options)
+                else:
+                    block = Dense(BlockSpec(*common))
+        except (UserError, TypeError) as error:
+            raise UserError(f"block {k + 1}: {error}") from error
+        blocks.append(block)
+        shape = block.out_shape
+    return Stack(blocks)
+
+
+def _per_block(key: str, value: Any, depth: int) -> list[Any]:
+    if not isinstance(value, list):
+        return [value] * depth
+    if len(value) != depth:
+        raise UserError(f"net.{key} has {len(value)} values for {depth} blocks; give 1 or {depth}")
+    return value

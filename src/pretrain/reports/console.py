@@ -1,0 +1,128 @@
+"""Results in the terminal. Names and paths are printed as text, never as markup."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from pretrain.config import RunConfig
+from pretrain.data.dataset import Dataset
+from pretrain.errors import printable
+from pretrain.reports.verdict import number
+from pretrain.studies.summary import Row
+from pretrain.training.loop import Place
+
+# A log file has no width, and a table there must not be folded to fit one.
+UNLIMITED_WIDTH = 400
+PERCENTAGES = {"error"}
+TEXT_COLUMNS = {"arm", "control", "verdict", "settings", "status"}
+
+
+def say(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def show_setting(config: RunConfig, data: Dataset) -> None:
+    shape = "×".join(map(str, data.preprocessing.shape))
+    target = f", {len(data.classes)} classes" if data.classes else ""
+    say(
+        f"{config.data.name}: {len(data.train.rows):,} training and {len(data.test.rows):,} "
+        f"{config.score_on} rows of {shape}{target}"
+    )
+    widths = "-".join(map(str, [*config.net.widths, *config.net.dense]))
+    hints = "on" if config.hints.active else "off"
+    say(
+        f"{config.net.block} {widths}, hints {hints}, {config.device}, {config.precision}, "
+        f"{config.threads} thread{'s' * (config.threads != 1)}"
+    )
+
+
+def notes(result: Mapping[str, Any]) -> list[str]:
+    stages = result.get("stages", [])
+    return [f"{Place(s['stage'], s['block'])}: {note}" for s in stages for note in s["notes"]]
+
+
+def show_run(result: Mapping[str, Any], score_on: str, folder: Path) -> None:
+    for stage in result["stages"]:
+        held_out = f"; held out: {_scores(stage['held_out'])}" if stage["held_out"] else ""
+        place = Place(stage["stage"], stage["block"])
+        say(f"{place}: {stage['steps']:,} steps in {stage['seconds']:.1f} s{held_out}")
+    for note in notes(result):
+        say(f"Note: {note}")
+    say(f"With {result['labels']:,} labels, {score_on} {_scores(result[score_on])}")
+    say(f"Saved in {folder}")
+
+
+def show_grid(rows: Sequence[Mapping[str, Any]], folder: Path) -> None:
+    columns = list(dict.fromkeys(key for row in rows for key in row if key != "problem"))
+    _table(columns, ([_cell(row.get(column)) for column in columns] for row in rows))
+    for row in rows:
+        if "problem" in row:
+            say(f"Job {row['job']} {row['status']}: {row['problem']}")
+    say(f"Saved in {folder}")
+
+
+def show_comparison(
+    rows: Sequence[Row],
+    measure: str,
+    remarks: Mapping[tuple[str, str], int],
+    verdict: Sequence[str],
+    folder: Path,
+) -> None:
+    def cells(row: Row) -> dict[str, str]:
+        interval = f"{number(row.ci_low, '+')} to {number(row.ci_high, '+')}"
+        return {
+            "labels": str(row.labels),
+            "arm": row.arm,
+            measure: number(row.mean) + (f" ± {number(row.sd)}" if row.sd is not None else ""),
+            "control": row.control or "",
+            "gain": number(row.gain, "+"),
+            "95% interval": interval if row.ci_low is not None else "",
+            "verdict": row.verdict or f"({row.kind})",
+        }
+
+    lines = [cells(row) for row in rows]
+    one_control = len({row.control for row in rows if row.control}) <= 1
+    columns = [name for name in lines[0] if not (name == "control" and one_control)]
+    _table(columns, ([line[name] for name in columns] for line in lines), sections=True)
+    for (arm, remark), count in remarks.items():
+        say(f"{arm} ({count} run{'s' * (count > 1)}): {remark}")
+    for paragraph in verdict:
+        _console().print(printable(paragraph), end="\n\n")
+    say(f"Saved in {folder}")
+
+
+def _console() -> Console:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = UNLIMITED_WIDTH
+    return console
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str]], sections: bool = False) -> None:
+    """With `sections`, a gap follows each change in the first column."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for name in columns:
+        table.add_column(name, justify="left" if name in TEXT_COLUMNS else "right", overflow="fold")
+    previous = None
+    for row in rows:
+        if sections and previous not in (None, row[0]):
+            table.add_row()
+        previous = row[0]
+        table.add_row(*map(printable, row))
+    _console().print(table)
+
+
+def _cell(value: object) -> str:
+    return number(value) if isinstance(value, float | None) else str(value)
+
+
+def _scores(scores: Mapping[str, float]) -> str:
+    return ", ".join(
+        f"{name.replace('_', ' ')} {_cell(value)}{'%' * (name in PERCENTAGES)}"
+        for name, value in scores.items()
+        if name != "rows"
+    )

@@ -1,0 +1,79 @@
+"""A comparison's answer in plain words."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from pretrain.studies.summary import Row
+
+
+def number(value: float | None, sign: str = "") -> str:
+    """Two decimals, as errors in percent are read; more for small values and none for large."""
+    if value is None:
+        return ""
+    if 0 < abs(value) < 0.1:
+        return f"{value:{sign}.2g}"
+    return f"{value:{sign},.{0 if abs(value) >= 1000 else 2}f}"
+
+
+def verdict(
+    rows: Sequence[Row], controls: Mapping[str, Sequence[str]], measure: str, unit: str
+) -> list[str]:
+    """A paragraph for each label budget."""
+    paragraphs = []
+    for labels, group in groupby(rows, key=lambda row: row.labels):
+        arms = {row.arm: row for row in group}
+        sentences = [
+            f"With {labels:,} labels, {_answer(arms, measure, unit)}",
+            *_caveats(arms, controls, unit),
+        ]
+        paragraphs.append(" ".join(sentences))
+    if rows[0].seeds == 1:
+        paragraphs.append("One seed cannot tell a gain from luck; use seeds=5.")
+    return paragraphs
+
+
+def _answer(arms: Mapping[str, Row], measure: str, unit: str) -> str:
+    tried = [row for row in arms.values() if row.kind == "pretrained" and row.gain is not None]
+    if not tried:
+        return "no pretrained arm could be compared with its control."
+    helping = [row for row in tried if row.verdict == "helps"]
+    best = min(helping or tried, key=lambda row: row.mean or 0)
+    assert best.control
+    figures = (
+        f"{best.arm} has a {measure} of {number(best.mean)}{unit} against "
+        f"{number(arms[best.control].mean)}{unit} for {best.control}"
+    )
+    if best.ci_low is not None:
+        interval = f"{number(best.ci_low)} to {number(best.ci_high)}"
+        figures += f" (gain {number(best.gain)}, 95% interval {interval})"
+    if not helping:
+        return f"no pretraining clearly beats random initialisation. At best, {figures}."
+    others = [row.arm for row in helping if row is not best]
+    return f"pretraining helps: {figures}." + (
+        f" Also helping: {', '.join(others)}." * bool(others)
+    )
+
+
+def _caveats(
+    arms: Mapping[str, Row], controls: Mapping[str, Sequence[str]], unit: str
+) -> list[str]:
+    sentences = []
+    for outcome, lead in (("hurts", "Clearly worse than the control"), ("failed", "Failed")):
+        if names := [row.arm for row in arms.values() if row.verdict == outcome]:
+            sentences.append(f"{lead}: {', '.join(names)}.")
+    for row in arms.values():
+        if row.verdict == "unclear" and row.ci_low is not None and row.ci_low > 0:
+            others = controls[row.arm][1:]
+            also = f", and that it must also beat {' and '.join(others)}" if others else ""
+            sentences.append(
+                f"The gain of {row.arm} looks real on its own, but not given how many "
+                f"comparisons were made{also}."
+            )
+    scored = [row for row in arms.values() if row.mean is not None]
+    best = min(scored, key=lambda row: row.mean or 0, default=None)
+    if best and best.kind == "baseline":
+        sentences.append(
+            f"The classical baseline '{best.arm}' has a lower mean than any network, "
+            f"{number(best.mean)}{unit}."
+        )
+    return sentences

@@ -1,0 +1,1 @@
+"""Runs, grids and comparisons, and the records they leave."""

@@ -1,0 +1,69 @@
+"""What a run leaves in its folder. docs/outputs.md describes the format."""
+
+import platform
+from collections import defaultdict
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import nn
+
+from pretrain.compose import to_yaml
+from pretrain.config import RunConfig
+from pretrain.data.dataset import Dataset
+from pretrain.studies.folders import write, write_json
+from pretrain.training.state import Pretrained
+
+FORMAT = 1
+
+
+def save_config(folder: Path, config: RunConfig) -> None:
+    # Without `out`, so that a replay gets a folder of its own.
+    values = config.but(out=None).model_dump(mode="json", by_alias=True)
+    write(folder / "config.yaml", to_yaml(values))
+
+
+def save_preprocessing(folder: Path, data: Dataset, target: dict[str, Any]) -> None:
+    inputs = data.preprocessing.model_dump(mode="json")
+    content = {"inputs": inputs, "classes": data.classes, "target": target}
+    write_json(folder / "preprocessing.json", content)
+
+
+def save_weights(path: Path, module: nn.Module) -> None:
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}
+    write(path, safetensors.torch.save(tensors))
+
+
+def save_result(
+    folder: Path, config: RunConfig, model: Pretrained, outcome: dict[str, Any]
+) -> dict[str, Any]:
+    seconds: dict[str, float] = defaultdict(float)
+    stages = []
+    for record in model.records:
+        seconds[record.place.stage] += record.seconds
+        details = {
+            key: value for key, value in asdict(record).items() if key not in ("place", "curve")
+        }
+        steps = record.curve[-1]["step"] if record.curve else 0
+        stages.append(record.place._asdict() | {"steps": steps} | details)
+    result = {
+        "format": FORMAT,
+        **outcome,
+        "seconds": dict(seconds),
+        "parameters": sum(parameter.numel() for parameter in model.stack.parameters()),
+        "stages": stages,
+        **{key: getattr(config, key) for key in ("seed", "device", "precision", "threads")},
+        "versions": _versions(),
+    }
+    write_json(folder / "curves.json", {record.place.key: record.curve for record in model.records})
+    write_json(folder / "result.json", result)
+    return result
+
+
+@cache
+def _versions() -> dict[str, str]:
+    packages = {name: version(name) for name in ("pretrain", "torch", "numpy")}
+    return packages | {"python": platform.python_version()}

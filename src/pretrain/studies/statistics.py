@@ -1,0 +1,59 @@
+"""The gain of an arm over its control, with an interval for both sources of chance."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+ALPHA = 0.05
+
+
+class Gain(NamedTuple):
+    value: float
+    # None with a single seed, from which the spread over seeds cannot be known.
+    low: float | None
+    high: float | None
+    p: float
+
+
+def seed_scores(row_losses: np.ndarray, root: bool) -> np.ndarray:
+    """Each seed's error, or with `root` its RMSE, from losses of shape (seeds, rows)."""
+    means = row_losses.mean(1)
+    return np.sqrt(means) if root else means
+
+
+def paired_gain(control: np.ndarray, arm: np.ndarray, root: bool = False) -> Gain:
+    """From each test row's loss under each seed, as (seeds, rows).
+
+    The variance of the mean paired difference over seeds is added to that over test rows, with
+    Satterthwaite's degrees of freedom. A row's share in an RMSE comes from the delta method.
+    """
+    by_seed = seed_scores(control, root) - seed_scores(arm, root)
+    by_row = (_influence(control, root) - _influence(arm, root)).mean(0)
+    gain = float(by_seed.mean())
+    if min(len(by_seed), len(by_row)) < 2:
+        return Gain(gain, None, None, 1.0)
+    counts = np.array([len(by_seed), len(by_row)])
+    variances = np.array([by_seed.var(ddof=1), by_row.var(ddof=1)]) / counts
+    if not variances.any():
+        return Gain(gain, gain, gain, float(gain == 0))
+    freedom = variances.sum() ** 2 / (variances**2 / (counts - 1)).sum()
+    error = np.sqrt(variances.sum())
+    margin = float(special.stdtrit(freedom, 1 - ALPHA / 2) * error)
+    return Gain(
+        gain, gain - margin, gain + margin, float(2 * special.stdtr(freedom, -abs(gain) / error))
+    )
+
+
+def _influence(row_losses: np.ndarray, root: bool) -> np.ndarray:
+    if not root:
+        return row_losses
+    return row_losses / np.maximum(2 * seed_scores(row_losses, root), np.finfo(float).tiny)[:, None]
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's step-down adjustment, in the order given."""
+    order = np.argsort(p_values)
+    scaled = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
+    return np.minimum(1, np.maximum.accumulate(scaled))[np.argsort(order)].tolist()

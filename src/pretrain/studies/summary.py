@@ -1,0 +1,91 @@
+"""From the runs of a comparison to one row, and one verdict, per arm and label budget."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pretrain.studies.statistics import ALPHA, holm, paired_gain, seed_scores
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One arm at one budget and seed."""
+
+    arm: str
+    kind: str
+    labels: int
+    seed: int
+    seconds: float
+    # None if the run failed.
+    row_losses: np.ndarray | None
+
+
+@dataclass
+class Row:
+    """A line of summary.csv."""
+
+    arm: str
+    control: str | None
+    labels: int
+    seeds: int
+    mean: float | None = None
+    sd: float | None = None
+    gain: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    p_adjusted: float | None = None
+    verdict: str | None = None
+    kind: str = "control"
+    failed: int = 0
+    seconds: float | None = None
+
+
+def summarise(
+    trials: Sequence[Trial], controls: Mapping[str, Sequence[str]], root: bool
+) -> list[Row]:
+    """`controls` names what each arm must beat, the one that its row shows first."""
+    groups: dict[tuple[str, int], list[Trial]] = defaultdict(list)
+    for trial in sorted(trials, key=lambda trial: (trial.labels, trial.seed)):
+        groups[trial.arm, trial.labels].append(trial)
+    rows, losses = [], {}
+    for (arm, labels), group in groups.items():
+        done = [trial.row_losses for trial in group if trial.row_losses is not None]
+        row = Row(arm, next(iter(controls[arm]), None), labels, len(group), kind=group[0].kind)
+        rows.append(row)
+        row.failed = len(group) - len(done)
+        if row.failed:
+            # A mean over the seeds that happened to survive would flatter the arm.
+            row.verdict = "failed"
+            continue
+        losses[arm, labels] = np.stack(done)
+        scores = seed_scores(losses[arm, labels], root)
+        row.mean = float(scores.mean())
+        row.sd = float(scores.std(ddof=1)) if len(scores) > 1 else None
+        row.seconds = float(np.mean([trial.seconds for trial in group]))
+
+    judged = [row for row in rows if row.control and row.kind != "baseline"]
+    p_values = {
+        id(row): _compare(row, controls[row.arm], losses, root) for row in rows if row.control
+    }
+    for row, p in zip(judged, holm([p_values[id(row)] for row in judged]), strict=True):
+        if row.gain is None:
+            row.verdict = "failed"
+        else:
+            row.p_adjusted = p
+            row.verdict = "unclear" if p >= ALPHA else "helps" if row.gain > 0 else "hurts"
+    return rows
+
+
+def _compare(
+    row: Row, controls: Sequence[str], losses: Mapping[tuple[str, int], np.ndarray], root: bool
+) -> float:
+    """Fill in the gain over the first control, and return the p-value for the row's verdict."""
+    if any((name, row.labels) not in losses for name in (row.arm, *controls)):
+        return 1.0
+    own = losses[row.arm, row.labels]
+    gains = [paired_gain(losses[name, row.labels], own, root) for name in controls]
+    row.gain, row.ci_low, row.ci_high, p = gains[0]
+    # To help is to beat every control, so the weakest of the tests counts.
+    return max(gain.p if gain.value > 0 else 1.0 for gain in gains) if row.gain > 0 else p

@@ -1,0 +1,1 @@
+"""The one minibatch loop and the stages built on it."""

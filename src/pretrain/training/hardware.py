@@ -1,0 +1,56 @@
+"""Device, precision and threads: chosen from what the hardware is, never by timing it."""
+
+import ctypes
+import platform
+from contextlib import AbstractContextManager
+
+import psutil
+import torch
+
+from pretrain.config import RunConfig
+from pretrain.errors import UserError
+
+# Below this many multiply-adds in a step, casting to bf16 costs a CPU more than it saves.
+BF16_CPU_WORK = 20_000_000
+# Read once, before any run has changed it.
+DEFAULT_THREADS = torch.get_num_threads()
+
+
+def choose_device(asked: str) -> torch.device:
+    if asked == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
+    if asked not in present:
+        raise UserError(f"device={asked} is not available; choose from auto, {', '.join(present)}")
+    return torch.device(asked)
+
+
+def choose_precision(device: torch.device, work_per_step: int) -> str:
+    if device.type == "cuda":
+        gains = torch.cuda.get_device_capability(device)[0] >= 8
+    else:
+        gains = torch.cpu._is_avx512_bf16_supported() and work_per_step >= BF16_CPU_WORK
+    return "bf16" if gains else "fp32"
+
+
+def memory_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return psutil.virtual_memory().total
+
+
+def autocast(config: RunConfig) -> AbstractContextManager[object]:
+    kind = torch.device(config.device).type
+    return torch.autocast(kind, torch.bfloat16, enabled=config.precision == "bf16")
+
+
+def configure_process(config: RunConfig) -> None:
+    assert config.threads != "auto"
+    torch.set_num_threads(config.threads)
+    if platform.libc_ver()[0] == "glibc":
+        # glibc hands large temporaries back after every step, and faults them in again in the next.
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 2**25)
+        libc.mallopt(trim_threshold, 2**28)

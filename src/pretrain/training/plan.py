@@ -1,0 +1,160 @@
+"""Turning every `auto` into a value, and refusing what cannot work, before any training."""
+
+import math
+
+import torch
+
+from pretrain.config import FinetuneConfig, HintsConfig, NetConfig, RunConfig, StageConfig
+from pretrain.data.batches import steps_per_epoch
+from pretrain.data.dataset import Dataset
+from pretrain.errors import UserError
+from pretrain.nets.stack import Stack
+from pretrain.training import hardware
+from pretrain.training.loop import count_steps
+from pretrain.training.state import Pretrained, family_places
+
+CONV_WIDTHS = [32, 64, 128, 128, 128]
+# Weights, gradients, Adam's two moments and the last good checkpoint, in fp32.
+BYTES_PER_PARAMETER = 20
+MAX_HELD_OUT_ROWS = 500
+
+
+def resolve(config: RunConfig, data: Dataset) -> RunConfig:
+    device = hardware.choose_device(config.device)
+    config = config.but(
+        net=_resolve_net(config.net, data),
+        hints=_resolve_hints(config.hints, config.data.flips, data),
+        device=str(device),
+        threads=hardware.DEFAULT_THREADS if config.threads == "auto" else config.threads,
+    )
+    stack = _check_network(config, data)
+    if config.precision == "auto":
+        work = _multiply_adds(stack) * config.finetune.batch_size
+        config = config.but(precision=hardware.choose_precision(device, work))
+    rows = pretraining_rows(data)
+    config = config.but(
+        **{s: _with_epochs(getattr(config, s), rows) for s in config.pretraining_stages}
+    )
+    if config.supervised_stage:
+        _check_labels(config, data)
+        config = config.but(finetune=_resolve_finetune(config, data, len(stack)))
+    return config
+
+
+def pretraining_rows(data: Dataset) -> int:
+    """How many training rows pretraining fits; the others are held out to score it."""
+    rows = len(data.train.rows)
+    return rows - min(math.ceil(rows / 10), MAX_HELD_OUT_ROWS)
+
+
+def label_budget(config: RunConfig, data: Dataset) -> int:
+    return data.label_count if config.labels == "all" else config.labels
+
+
+def supervised_rows(config: RunConfig, data: Dataset) -> int:
+    """How many of the budget's labels are fitted; early stopping validates on the others."""
+    budget = label_budget(config, data)
+    return budget - (
+        math.ceil(budget * config.finetune.validation) if config.finetune.patience else 0
+    )
+
+
+def planned_steps(config: RunConfig, data: Dataset) -> tuple[int, int]:
+    """The most steps that pretraining and the supervised stage will take."""
+    assert config.net.widths != "auto"
+    places = family_places(config, len(config.net.widths) + len(config.net.dense))
+    pretraining = sum(
+        count_steps(getattr(config, place.stage), pretraining_rows(data))
+        for place in places
+        if place.stage in config.pretraining_stages
+    )
+    if not config.supervised_stage:
+        return pretraining, 0
+    return pretraining, count_steps(config.finetune, supervised_rows(config, data))
+
+
+def _resolve_net(net: NetConfig, data: Dataset) -> NetConfig:
+    shape = data.preprocessing.shape
+    if net.block == "auto":
+        net = net.but(block="conv" if data.images else "dense")
+    if net.widths != "auto":
+        return net
+    if net.block == "dense" or not data.images:
+        return net.but(widths=[512, 512] if math.prod(shape) > 256 else [256, 256])
+    # Halve the maps until they are 2 or 3 pixels across.
+    depth = min(shape[1:]).bit_length() - 2
+    return net.but(widths=CONV_WIDTHS[:depth]) if depth > 0 else net.but(widths=[32], pool=1)
+
+
+def _resolve_hints(hints: HintsConfig, flips: bool, data: Dataset) -> HintsConfig:
+    if not data.images:
+        return HintsConfig(shift=0, rotate=0, scale=0, flip=False)
+    if hints.flip is True and not flips:
+        raise UserError("a mirror image may have another label; if it cannot, set data.flips=true")
+    return hints.but(flip=flips) if hints.flip == "auto" else hints
+
+
+def _check_network(config: RunConfig, data: Dataset) -> Stack:
+    """Build the stack and its objectives without memory, to hear their objections."""
+    with torch.device("meta"):
+        model = Pretrained(config, data.preprocessing.shape, data.preprocessing.bounds)
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    needed, memory = (
+        parameters * BYTES_PER_PARAMETER,
+        hardware.memory_bytes(torch.device(config.device)),
+    )
+    if needed > memory:
+        raise UserError(
+            f"training {parameters:,} parameters takes {needed / 1e9:,.0f} GB and {config.device} "
+            f"has {memory / 1e9:,.0f} GB; use smaller net.widths"
+        )
+    sizes = [getattr(config, place.section).batch_size for place in model.families]
+    if config.net.batch_norm and 1 in (*sizes, config.finetune.batch_size, config.joint.batch_size):
+        raise UserError("batch norm needs a batch_size of at least 2; or set net.batch_norm=false")
+    return model.stack
+
+
+def _multiply_adds(stack: Stack) -> int:
+    """For one row: a kernel is applied at every position of its input."""
+    return sum(
+        block.linear.weight.numel()
+        * (math.prod(block.in_shape[1:]) if len(block.out_shape) > 1 else 1)
+        for block in stack
+    )
+
+
+def _check_labels(config: RunConfig, data: Dataset) -> None:
+    budget, fitted = label_budget(config, data), supervised_rows(config, data)
+    if budget > data.label_count:
+        raise UserError(
+            f"labels={budget} is more than the {data.label_count} labelled training rows; "
+            "use fewer, or labels=all"
+        )
+    least, reason = (
+        (len(data.classes), "the number of classes") if data.classes else (2, "the minimum")
+    )
+    if budget < least:
+        raise UserError(f"labels={budget} is below {reason}; use at least {least}")
+    if fitted < least:
+        raise UserError(
+            f"early stopping leaves {fitted} of labels={budget} to train on, below {reason}, "
+            f"{least}; use more labels or finetune.patience=null"
+        )
+
+
+def _resolve_finetune(config: RunConfig, data: Dataset, depth: int) -> StageConfig:
+    settings: FinetuneConfig = config.finetune
+    if settings.freeze != "all" and settings.freeze > depth:
+        raise UserError(f"finetune.freeze={settings.freeze}, but the stack has only {depth} blocks")
+    if settings.encoder_lr == "auto":
+        settings = settings.but(encoder_lr=settings.lr)
+    settings = settings.but(freeze=depth if settings.freeze == "all" else settings.freeze)
+    return _with_epochs(settings, supervised_rows(config, data))
+
+
+def _with_epochs(settings: StageConfig, rows: int) -> StageConfig:
+    """About effort · √rows steps: many passes over a few rows, and at least one over many."""
+    if settings.epochs != "auto":
+        return settings
+    epochs = settings.effort * math.sqrt(rows) / steps_per_epoch(rows, settings.batch_size)
+    return settings.but(epochs=float(max(1, round(epochs))))

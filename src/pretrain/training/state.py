@@ -1,0 +1,64 @@
+"""Everything that the stages of a run build up."""
+
+from dataclasses import dataclass, field
+
+from torch import nn
+
+from pretrain.config import RunConfig
+from pretrain.errors import UserError
+from pretrain.families.base import Family, Span
+from pretrain.nets.activations import Bounds
+from pretrain.nets.stack import Stack, build_stack
+from pretrain.plugins import locate
+from pretrain.seeding import seeded
+from pretrain.training.loop import Place
+
+
+@dataclass
+class StageRecord:
+    place: Place
+    seconds: float
+    curve: list[dict[str, float]]
+    # The family's, with its `auto` choices made.
+    settings: dict[str, object] = field(default_factory=dict)
+    held_out: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class Pretrained(nn.Module):
+    """The stack, and the family's objective for each place at which it trains."""
+
+    def __init__(self, config: RunConfig, shape: tuple[int, ...], bounds: Bounds) -> None:
+        super().__init__()
+        self.stack = build_stack(config.net, shape, config.seed)
+        self.families: dict[Place, Family] = {}
+        self.records: list[StageRecord] = []
+        kind = locate(config.family.target, Family)
+        settings = kind.Settings.parse(config.family.model_extra or {}, under="family.")
+        for place in family_places(config, len(self.stack)):
+            with seeded(config.seed, *place, "init"):
+                try:
+                    family = kind.for_stage(place.stage, _span(self.stack, place, bounds), settings)
+                except UserError as error:
+                    raise UserError(f"{place}: {error}") from error
+            self.families[place] = family
+            self.add_module(place.key, family)
+        self.eval()
+
+
+def family_places(config: RunConfig, depth: int) -> list[Place]:
+    return [
+        Place(stage, block)
+        for stage in config.stages
+        if stage != "finetune"
+        for block in (range(1, depth + 1) if stage == "layerwise" else [None])
+    ]
+
+
+def _span(stack: Stack, place: Place, bounds: Bounds) -> Span:
+    if place.block is None:
+        return Span(stack, bounds)
+    start = place.block - 1
+    if start:
+        bounds = stack.blocks[start - 1].activation.bounds
+    return Span(stack.part(start, start + 1), bounds, start)

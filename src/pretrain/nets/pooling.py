@@ -17,7 +17,7 @@ Pooling = Callable[[Tensor, int], tuple[Tensor, Unpool]]
 def hard_pool(z: Tensor, size: int) -> tuple[Tensor, Unpool]:
     what, where = F.max_pool2d(z, size, return_indices=True)
     full = list(z.shape[2:])
-    return what, lambda maps: F.max_unpool2d(maps, where, size, output_size=full)
+    return what, lambda maps: F.max_unpool2d(maps, where, [size, size], output_size=full)
 
 
 def soft_pool(z: Tensor, size: int, beta: float) -> tuple[Tensor, Unpool]:

@@ -65,7 +65,7 @@ class Network(nn.Module):
     def __init__(self, stack: Stack, outputs: int, dropout_rate: float = 0) -> None:
         super().__init__()
         self.stack = stack
-        self.head = nn.Linear(math.prod(stack.out_shape), outputs)
+        self.head = nn.utils.skip_init(nn.Linear, math.prod(stack.out_shape), outputs)
         self.dropout_rate = dropout_rate
         # A random head would send random gradients through the pretrained blocks.
         nn.init.zeros_(self.head.weight)

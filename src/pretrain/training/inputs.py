@@ -40,3 +40,4 @@ def codes(rows: Rows, below: Stack, store: bool = False) -> Rows:
 def calibrate_norms(blocks: nn.Module, rows: Rows) -> None:
     """Replace running statistics gathered on corrupted inputs by those of clean ones."""
     torch.optim.swa_utils.update_bn(rows.spaced(CALIBRATION_ROWS).chunks(250), blocks)
+    blocks.eval()

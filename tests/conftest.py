@@ -1,0 +1,43 @@
+import json
+
+import pytest
+import torch
+
+from pretrain import cli
+from pretrain.data.named import load_named
+
+# The networks here are tiny, and a second thread only adds waiting.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return load_named("digits", None)
+
+
+@pytest.fixture(autouse=True)
+def _own_folder_and_seed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+
+
+class Finished:
+    def __init__(self, status, out, err, folder):
+        self.status, self.out, self.err, self.folder = status, out, err, folder
+
+    @property
+    def result(self):
+        return json.loads((self.folder / "result.json").read_text())
+
+
+@pytest.fixture
+def command(capsys, tmp_path):
+    """Run the command line in this process, into a new folder unless `out` is given."""
+    folders = (tmp_path / f"out{number}" for number in range(1000))
+
+    def run(*arguments, out=None):
+        folder = out or next(folders)
+        status = cli.main([*arguments, f"out={folder}"])
+        return Finished(status, *capsys.readouterr(), folder)
+
+    return run

@@ -1,0 +1,123 @@
+"""Small networks, data and configs that many tests share."""
+
+import csv
+from functools import cache
+from itertools import pairwise
+
+import torch
+from safetensors.torch import load_file
+
+from pretrain.compose import CONFIGS, Composer
+from pretrain.data.dataset import Dataset, Preprocessing, Split
+from pretrain.data.rows import Rows
+from pretrain.families.base import Batch, Family, Span
+from pretrain.nets.blocks import BlockSpec, Conv, Dense
+from pretrain.nets.stack import Stack
+from pretrain.plugins import locate
+from pretrain.studies.run import Runner
+from pretrain.training import plan
+from pretrain.training.loop import Monitor
+from pretrain.training.pretraining import pretrain
+from pretrain.training.state import Pretrained
+
+FAMILIES = sorted(path.stem for path in (CONFIGS / "family").glob("*.yaml"))
+UNBOUNDED = (-float("inf"), float("inf"))
+CPU = torch.device("cpu")
+BRIEF = ["layerwise.epochs=1", "unrolled.epochs=1", "finetune.epochs=3", "threads=1", "device=cpu"]
+QUICK = ["net=mlp", "net.widths=[24,16]", "labels=50", *BRIEF]
+
+
+@cache
+def configure(*overrides):
+    return Composer(CONFIGS / "run.yaml").run(overrides)
+
+
+def dense(*sizes, activation="relu"):
+    return Stack(Dense(BlockSpec((a,), b, activation)) for a, b in pairwise(sizes)).double()
+
+
+def conv(shape, *widths, **options):
+    blocks = []
+    for width in widths:
+        blocks.append(Conv(BlockSpec(shape, width, **options)))
+        shape = blocks[-1].out_shape
+    return Stack(blocks).double()
+
+
+def family(name, blocks, bounds=UNBOUNDED, **settings):
+    """A shipped family with its YAML's settings, in float64."""
+    shipped = configure(f"family={name}").family
+    kind = locate(shipped.target, Family)
+    return kind(Span(blocks, bounds), kind.Settings.parse(shipped.model_extra | settings, "family.")).double()
+
+
+def rows(x):
+    """Rows that come out in the type of x."""
+    return Rows(x, CPU, (lambda batch: batch.to(x.dtype),))
+
+
+def terms(objective, x, progress=1.0):
+    return objective.loss(Batch(x, torch.arange(len(x), device=x.device), progress))
+
+
+def total(objective, x):
+    return sum(terms(objective, x).values())
+
+
+def minimise(objective, x, steps, lr):
+    """Full-batch Adam, written here so that an oracle does not depend on the product's loop."""
+    optimiser = torch.optim.Adam([*objective.span.blocks.parameters(), *objective.parameters()], lr)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        total(objective, x).backward()
+        optimiser.step()
+        schedule.step()
+        with torch.no_grad():
+            objective.constrain()
+
+
+def correlated(count, size):
+    """Float64 rows that float32 holds exactly, with well separated principal variances."""
+    rotation = torch.linalg.qr(torch.randn(size, size)).Q
+    return (torch.randn(count, size) * torch.linspace(3, 0.3, size) @ rotation + 1).double()
+
+
+def dataset(x, y, classes=None, test_rows=100):
+    bounds = (x.min().item(), x.max().item())
+    preprocessing = Preprocessing(shape=x.shape[1:], scale=1, bounds=bounds)
+    parts = (slice(test_rows, None), slice(test_rows))
+    train, test = (Split(Rows(x[part], CPU), y[part].double()) for part in parts)
+    return Dataset(train, test, preprocessing, classes and [str(c) for c in range(classes)])
+
+
+def untrained(data, *overrides):
+    config = plan.resolve(configure(*overrides), data)
+    return config, Pretrained(config, data.preprocessing.shape, data.preprocessing.bounds)
+
+
+def pretrained(data, *overrides):
+    config, model = untrained(data, *overrides)
+    pretrain(model, config, data, Monitor())
+    return model
+
+
+def run(data, folder, *overrides):
+    folder.mkdir()
+    return Runner(data).run(plan.resolve(configure(*overrides), data), folder)
+
+
+def weights(folder, name="model"):
+    return load_file(folder / f"{name}.safetensors")
+
+
+def same(first, second, prefix=""):
+    """Whether two state dicts agree bit for bit on the tensors whose names start with `prefix`."""
+    names = [name for name in first if name.startswith(prefix)]
+    assert names
+    return all(torch.equal(first[name], second[name]) for name in names)
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))

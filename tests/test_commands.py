@@ -1,0 +1,170 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import QUICK, read_csv, same, weights
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from pretrain.studies import run as run_module
+
+STUDY = (*QUICK, "seeds=2", "baselines=false")
+
+
+def test_a_run_leaves_its_result_weights_and_scalars(command):
+    done = command("run", *QUICK)
+    assert done.status == 0
+    result = done.result
+    assert f"test error {result['test']['error']:.2f}%" in done.out
+    assert (result["format"], result["labels"], result["device"]) == (1, 50, "cpu")
+    assert list(result["seconds"]) == ["layerwise", "finetune"]
+    assert "auto" not in json.dumps(result["stages"][0]["settings"]["corruption"])
+    events = EventAccumulator(str(done.folder)).Reload()
+    assert events.Scalars("test/error")[0].value == pytest.approx(result["test"]["error"])
+    assert events.Scalars("layerwise_2/reconstruction")[-1].step == result["stages"][1]["steps"]
+
+
+def test_the_saved_config_replays_the_run_from_a_moved_folder(command, tmp_path):
+    first = command("run", *QUICK, "family=vae", "seed=3", "data.root=a ${b}, c")
+    moved = shutil.move(first.folder, tmp_path / "moved (é)")
+    second = command("run", "--config", str(moved / "config.yaml"))
+    assert same(weights(moved), weights(second.folder))
+    assert (moved / "config.yaml").read_text() == (second.folder / "config.yaml").read_text()
+
+
+@pytest.mark.parametrize("name", ["a, b=(c) [d] é", "1.10", "it's ${x} & #1;", "[/bold]"])
+def test_a_path_is_taken_as_typed(name, command, tmp_path):
+    done = command("run", *QUICK, "family=none", out=name.replace("/", "_"))
+    assert (tmp_path / done.folder / "result.json").exists()
+    assert str(tmp_path / done.folder) in done.out
+
+
+def test_an_earlier_result_is_never_overwritten(command):
+    first = command("run", *QUICK)
+    before = first.result
+    assert command("run", *QUICK, "seed=1", out=first.folder).status == 2
+    assert first.result == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run famly=dae", "unknown key famly; did you mean family?"),
+        ("run family.nosie=0.1", "did you mean family.noise?"),
+        ("run +typo=1", "unknown key typo"),
+        ("run +finetune.typo=1", "unknown key finetune.typo"),
+        ("run family=dea", "unknown family dea; choose from ae,"),
+        ("run labels=few", "labels=few: should be a valid integer or 'all'"),
+        ("run labels=10,20", "run -m"),
+        ("run labels", "labels"),
+        ("run net.widths=[1,", "cannot read net.widths=[1,"),
+        ("run net.widths=[8,0]", "greater than 0"),
+        ("run net.widths=[]", "at least 1"),
+        ("run net.widths=[4,4,4,4,4,4]", "block 4: nothing is left"),
+        ("run net=mlp net.widths=[9999999,9999999]", "use smaller net.widths"),
+        ("run net.activation=[relu]", "1 values for 2 blocks"),
+        ("run net.block=nowhere.Block", "cannot import nowhere.Block"),
+        ("run labels=9", "below the number of classes; use at least 10"),
+        ("run labels=10 finetune.patience=3", "early stopping leaves 8"),
+        ("run labels=5000", "more than the 1198 labelled"),
+        ("run stages=[finetune,layerwise]", "in the order"),
+        ("run family=pca stages=[joint]", "closed form"),
+        ("run finetune.freeze=3", "only 2 blocks"),
+        ("run finetune.lr=nan", "finite"),
+        ("run hints.flip=true", "data.flips=true"),
+        ("run device=cuda:99", "not available"),
+        ("run --config missing.yaml", "does not exist"),
+        ("train", "invalid choice"),
+        ("compare -m", "-m goes with run"),
+        ("compare labels=100,5", "below the number of classes"),
+        ("compare families=dae,dea", "unknown family dea"),
+        ("compare families=ae family.noise=0.1", "no family in this comparison has it"),
+        (
+            "compare families=sparse family.penalty=kl",
+            "sparse: layerwise, block 1: family.penalty=kl",
+        ),
+        ("compare stages=[layerwise]", "never scored"),
+        ("compare +arms={a:['seed=3']}", "all arms share it"),
+        ("compare +arms={none:['family=ae']}", "rename"),
+        ("compare seeds=0", "greater than 0"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_status_2_before_any_training(arguments, message, command):
+    done = command(*arguments.split())
+    assert (done.status, done.err.count("\n")) == (2, 1)
+    assert message in done.err
+    assert not done.folder.exists()
+
+
+@pytest.mark.parametrize("arguments", ["--help", "run famly=x", "compare +typo=1", "run --cfg"])
+def test_help_and_mistyped_keys_do_not_import_torch(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "pretrain", *arguments.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode in (0, 2)
+    assert " pretrain.cli" in done.stderr
+    assert " torch" not in done.stderr
+
+
+def test_a_grid_finishes_its_valid_jobs_and_shows_every_error(command):
+    done = command("run", "-m", *QUICK, "family.noise=0.1,2,0.3,loud")
+    assert done.status == 2
+    assert "Job 1 refused: layerwise, block 1: family.noise=2" in done.out
+    assert "Job 3 refused: family.noise=loud" in done.out
+    jobs = read_csv(done.folder / "runs.csv")
+    assert [job["status"] for job in jobs] == ["done", "refused"] * 2
+    assert jobs[2]["settings"] == "family.noise=0.3"
+    alone = command("run", *QUICK, "family.noise=0.3")
+    assert same(weights(alone.folder), weights(done.folder / "2"))
+
+
+def test_a_comparison_pretrains_once_per_seed_and_summarises_its_runs(command, monkeypatch):
+    seeds, pretrain = [], run_module.pretrain
+
+    def counted(model, config, *rest):
+        seeds.extend([config.seed] * bool(config.pretraining_stages))
+        pretrain(model, config, *rest)
+
+    monkeypatch.setattr(run_module, "pretrain", counted)
+    done = command("compare", *STUDY, "families=dae", "labels=20,50", "seed=4", "baselines=true")
+    assert (done.status, seeds) == (0, [4, 5])
+    runs, summary = read_csv(done.folder / "runs.csv"), read_csv(done.folder / "summary.csv")
+    assert [row["arm"] for row in summary] == ["none", "dae", "linear", "trees"] * 2
+    means = {}
+    for row in summary:
+        key = row["arm"], row["labels"]
+        errors = [float(run["error"]) for run in runs if (run["arm"], run["labels"]) == key]
+        means[key] = sum(errors) / 2
+        assert float(row["mean"]) == pytest.approx(means[key])
+        assert float(row["gain"] or 0) == pytest.approx(means["none", row["labels"]] - means[key])
+    assert max(means["linear", "50"], means["trees", "50"]) < 25
+    assert "With 50 labels, " in done.out
+
+
+def test_a_familys_setting_goes_to_the_arms_that_have_it(command):
+    done = command("compare", *STUDY, "families=ae,dae", "family.noise=0.05", "seeds=1")
+    result = json.loads((done.folder / "runs/dae/labels-50/seed-0/result.json").read_text())
+    assert (done.status, result["stages"][0]["settings"]["noise"]) == (0, 0.05)
+
+
+def test_a_failed_arm_is_shown_as_failed_and_the_others_finish(command):
+    done = command(
+        "compare", *STUDY, "+arms={wild:['family=vae','unrolled.lr=1000'],calm:['family=ae']}"
+    )
+    verdicts = {row["arm"]: row["verdict"] for row in read_csv(done.folder / "summary.csv")}
+    assert done.status == 1
+    assert verdicts["wild"] == "failed" != verdicts["calm"]
+    assert "wild (2 runs): failed: training diverged" in done.out
+
+
+def test_a_time_matched_control_gets_the_arms_time_as_steps(command):
+    done = command("compare", *STUDY, "families=dae", "layerwise.epochs=5", "time_matched=true")
+    runs = {run["arm"]: run for run in read_csv(done.folder / "runs.csv") if run["seed"] == "1"}
+
+    def steps(arm):
+        result = json.loads((done.folder / runs[arm]["folder"] / "result.json").read_text())
+        return result["stages"][-1]["steps"]
+
+    ratio = max(1, float(runs["dae"]["seconds"]) / float(runs["none"]["seconds"]))
+    assert steps("none+time(dae)") == pytest.approx(ratio * steps("none"), rel=0.2, abs=1)
+    assert read_csv(done.folder / "summary.csv")[1]["control"] == "none+time(dae)"

@@ -1,0 +1,180 @@
+import gzip
+import pickle
+import struct
+from urllib.error import URLError
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from helpers import CPU
+from scipy import ndimage
+from scipy.io import savemat
+
+from pretrain.config import HintsConfig
+from pretrain.data.batches import batch_indices
+from pretrain.data.hints import apply_hints
+from pretrain.data.named import IDX_FILES, load_named, read_idx
+from pretrain.data.splits import hold_out, label_order
+from pretrain.errors import UserError
+from pretrain.seeding import stream
+
+SEEDS = pytest.mark.parametrize("seed", range(20))
+
+
+def idx_bytes(array):
+    return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+
+
+@SEEDS
+def test_budgets_start_with_every_class_and_then_follow_the_proportions(seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(1, 200, rng.integers(2, 8))
+    labels = np.concatenate([np.repeat(np.arange(len(sizes)), sizes), np.full(30, np.nan)])
+    targets = torch.tensor(rng.permutation(labels))
+    order = label_order(targets, True, stream(seed))
+    assert sorted(order.tolist()) == (~targets.isnan()).nonzero()[:, 0].tolist()
+    for budget in range(len(sizes), len(order), 7):
+        counts = targets[order[:budget]].long().bincount().numpy()
+        assert len(counts) == len(sizes)
+        assert counts.min() >= 1
+        if budget * sizes.min() >= sizes.sum():
+            assert np.abs(counts - budget * sizes / sizes.sum()).max() < 2
+
+
+@SEEDS
+def test_holding_out_partitions_the_rows(seed):
+    rows = 2 + 13 * seed
+    kept, held = hold_out(rows, rows // 3, stream(seed))
+    assert len(held) == rows // 3
+    assert sorted([*kept.tolist(), *held.tolist()]) == list(range(rows))
+
+
+@pytest.mark.parametrize(("rows", "size", "steps"), [(10, 4, 3), (12, 4, 3), (3, 8, 1)])
+def test_an_epoch_has_every_row_in_batches_of_one_size(rows, size, steps):
+    batches = batch_indices(rows, size, stream(0), CPU)
+    epochs = [torch.stack([next(batches) for _ in range(steps)]) for _ in range(4)]
+    for epoch in epochs:
+        assert epoch.unique().tolist() == list(range(rows))
+        assert all(len(batch.unique()) == min(rows, size) for batch in epoch)
+    assert any(not torch.equal(epochs[0], epoch) for epoch in epochs)
+
+
+def hinted_spot(**hints):
+    """Where a spot 6 pixels right of the centre of a wide image goes, as (rows, columns)."""
+    images = torch.zeros(400, 1, 21, 41)
+    images[..., 9:12, 25:28] = 1
+    settings = HintsConfig(**{"shift": 0, "rotate": 0, "scale": 0, "flip": False} | hints)
+    moved = apply_hints(images, settings, stream(0))
+    return (np.array([ndimage.center_of_mass(image[0].numpy()) for image in moved]) - (10, 20)).T
+
+
+def test_shifts_are_a_share_of_each_side():
+    down, across = hinted_spot(shift=0.1)
+    assert np.abs(down).max() == pytest.approx(2.1, abs=0.05)
+    assert np.abs(across - 6).max() == pytest.approx(4.1, abs=0.1)
+
+
+def test_rotation_is_rigid_on_an_image_that_is_not_square():
+    down, across = hinted_spot(rotate=60)
+    np.testing.assert_allclose(np.hypot(down, across), 6, atol=0.1)
+    assert np.degrees(np.abs(np.arctan2(down, across))).max() == pytest.approx(60, abs=1.5)
+
+
+def test_scaling_and_flipping():
+    across = hinted_spot(scale=0.25)[1]
+    assert (across.min(), across.max()) == pytest.approx((4.5, 7.5), abs=0.15)
+    across = hinted_spot(flip=True)[1]
+    np.testing.assert_allclose(np.abs(across), 6, atol=1e-3)
+    assert 150 < (across < 0).sum() < 250
+
+
+@SEEDS
+def test_an_idx_file_reads_back_and_a_cut_one_is_named(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    array = rng.integers(0, 256, rng.integers(1, 9, rng.integers(1, 4)), dtype=np.uint8)
+    path = tmp_path / ("rows.gz" if seed % 2 else "rows")
+    content = gzip.compress(idx_bytes(array)) if seed % 2 else idx_bytes(array)
+    path.write_bytes(content)
+    np.testing.assert_array_equal(read_idx(path), array)
+    path.write_bytes(content[: rng.integers(len(content))])
+    with pytest.raises(UserError, match=r"rows.* is damaged"):
+        read_idx(path)
+
+
+@pytest.mark.parametrize("folder", [".", "MNIST/raw"])
+def test_mnist_files_from_any_source_load(folder, tmp_path):
+    pixels = np.arange(6 * 20, dtype=np.uint8).reshape(6, 4, 5)
+    labels = np.arange(6, dtype=np.uint8)
+    (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+    for stem, array in zip(IDX_FILES, (pixels, labels, pixels[:2], labels[:2]), strict=True):
+        (tmp_path / folder / f"{stem}.gz").write_bytes(gzip.compress(idx_bytes(array)))
+    data = load_named("mnist", tmp_path)
+    np.testing.assert_allclose(data.train.rows.tensor()[:, 0], pixels / 255, rtol=1e-6)
+    assert data.test.targets.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "file"),
+    [
+        ("mnist", "MNIST", "t10k-labels-idx1-ubyte.gz"),
+        ("fashion_mnist", "FashionMNIST", "train-images-idx3-ubyte.gz"),
+        ("cifar10", "CIFAR10", "cifar-10-python.tar.gz"),
+        ("svhn", "SVHN", "train_32x32.mat"),
+        ("stl10", "STL10", "stl10_binary.tar.gz"),
+    ],
+)
+def test_a_failed_download_says_which_files_to_put_where(
+    name, kind, file, command, monkeypatch, tmp_path
+):
+    def offline(self):
+        raise URLError("no network")
+
+    monkeypatch.setattr(getattr(torchvision.datasets, kind), "download", offline)
+    done = command("run", f"data={name}", "data.root=my sets")
+    assert done.status == 2
+    assert file in done.err
+    assert str(tmp_path / "my sets") in done.err
+
+
+def write_cifar10(root, pixels, labels):
+    folder = root / "cifar-10-batches-py"
+    folder.mkdir()
+    batch = {"data": pixels.reshape(len(pixels), -1), "labels": labels.tolist()}
+    for name in [*(f"data_batch_{k}" for k in range(1, 6)), "test_batch"]:
+        (folder / name).write_bytes(pickle.dumps(batch))
+    (folder / "batches.meta").write_bytes(pickle.dumps({"label_names": list("abcdefghij")}))
+
+
+def write_svhn(root, pixels, labels):
+    for part in ("train", "test"):
+        content = {"X": pixels.transpose(2, 3, 1, 0), "y": np.where(labels, labels, 10)[:, None]}
+        savemat(root / f"{part}_32x32.mat", content)
+
+
+def write_stl10(root, pixels, labels):
+    folder = root / "stl10_binary"
+    folder.mkdir()
+    for part in ("train", "test", "unlabeled"):
+        pixels.transpose(0, 1, 3, 2).tofile(folder / f"{part}_X.bin")
+        (labels + 1).astype(np.uint8).tofile(folder / f"{part}_y.bin")
+    (folder / "class_names.txt").write_text("\n".join("abcdefghij"))
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "side", "unlabelled"),
+    [("cifar10", write_cifar10, 32, 0), ("svhn", write_svhn, 32, 0), ("stl10", write_stl10, 96, 4)],
+)
+def test_colour_sets_load_from_files_in_their_own_format(
+    name, write, side, unlabelled, tmp_path, monkeypatch
+):
+    module = getattr(torchvision.datasets, name.replace("cifar10", "cifar"))
+    monkeypatch.setattr(module, "check_integrity", lambda *_: True)
+    monkeypatch.setattr(getattr(module, name.upper()), "download", lambda self: None)
+    pixels = np.random.default_rng(0).integers(0, 256, (4, 3, side, side), dtype=np.uint8)
+    write(tmp_path, pixels, np.array([0, 3, 9, 1]))
+    data = load_named(name, tmp_path)
+    np.testing.assert_allclose(data.test.rows.tensor(), pixels / 255, rtol=1e-6)
+    assert data.test.targets.tolist() == [0, 3, 9, 1]
+    assert len(data.classes) == 10
+    assert data.train.targets.isnan().sum() == unlabelled

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+import torch
+from helpers import configure, conv, dense
+from scipy.special import softmax
+from scipy.stats import binomtest
+from torch.nn import functional as F
+
+from pretrain.errors import UserError
+from pretrain.nets.activations import ACTIVATIONS
+from pretrain.nets.noise import chance, dropout
+from pretrain.nets.pooling import hard_pool, soft_pool, upsample
+from pretrain.nets.stack import build_stack
+
+SIZES = pytest.mark.parametrize(("shape", "size"), [((2, 3, 6, 8), 2), ((2, 3, 7, 11), 3)])
+
+
+@SIZES
+def test_soft_pooling_runs_from_the_mean_to_the_maximum(shape, size):
+    z = torch.randn(shape).double()
+    torch.testing.assert_close(soft_pool(z, size, beta=0)[0], F.avg_pool2d(z, size))
+    (soft, soft_unpool), (hard, hard_unpool) = soft_pool(z, size, beta=1e7), hard_pool(z, size)
+    torch.testing.assert_close(soft, hard)
+    torch.testing.assert_close(soft_unpool(hard), hard_unpool(hard))
+
+
+def test_soft_unpooling_puts_the_what_at_the_weighted_position():
+    z = torch.randn(1, 1, 3, 3).double()
+    what, unpool = soft_pool(z, 3, beta=2)
+    weights, grid = softmax(2 * z[0, 0].numpy()), np.mgrid[:3, :3]
+    assert what.item() == pytest.approx((weights * z[0, 0].numpy()).sum())
+    spread = unpool(torch.ones_like(what))[0, 0].numpy()
+    assert spread.sum() == pytest.approx(1)
+    assert np.count_nonzero(spread) <= 4
+    np.testing.assert_allclose((spread * grid).sum((1, 2)), (weights * grid).sum((1, 2)))
+
+
+def test_soft_pooling_has_true_gradients_and_does_not_overflow():
+    def both(z):
+        what, unpool = soft_pool(z, 2, beta=3)
+        return unpool(what)
+
+    assert torch.autograd.gradcheck(both, torch.randn(1, 2, 4, 5).double().requires_grad_())
+    assert soft_pool(1000 * torch.randn(1, 2, 4, 4), 2, beta=100)[0].isfinite().all()
+
+
+@SIZES
+def test_unpooling_and_upsampling_are_the_adjoints_of_their_poolings(shape, size):
+    z = torch.randn(shape, requires_grad=True)
+    what, unpool = hard_pool(z, size)
+    maps = torch.randn_like(what)
+    assert torch.equal(unpool(maps), torch.autograd.grad(F.max_pool2d(z, size), z, maps)[0])
+    summed = F.avg_pool2d(z, size, divisor_override=1)
+    assert torch.equal(upsample(maps, size, shape[2:]), torch.autograd.grad(summed, z, maps)[0])
+
+
+@pytest.mark.parametrize("stack", [dense(6, 4), conv((2, 5, 7), 3, kernel=5, pool=1)])
+def test_transpose_is_the_adjoint_and_patches_are_the_linear_maps_input(stack):
+    block = stack.blocks[0]
+    x = torch.randn(3, *block.in_shape).double().requires_grad_()
+    z, weight = block.linear(x), block.linear.weight
+    code = torch.randn_like(z)
+    torch.testing.assert_close(block.transpose(code, weight), torch.autograd.grad(z, x, code)[0])
+    torch.testing.assert_close(
+        block.patches(x) @ weight.flatten(1).T, z.movedim(1, -1).flatten(0, -2)
+    )
+
+
+def test_a_stack_is_the_composition_of_its_blocks():
+    overrides = ("net=conv", "net.widths=[3]", "net.dense=[4]", "net.activation=[tanh,sigmoid]")
+    stack = build_stack(configure(*overrides, "net.batch_norm=false").net, (2, 5, 7), seed=0)
+    x, (first, second) = torch.randn(6, 2, 5, 7), (block.linear for block in stack)
+    torch.testing.assert_close(
+        stack(x), second(F.max_pool2d(first(x).tanh(), 2).flatten(1)).sigmoid()
+    )
+
+
+def test_too_many_poolings_name_the_block_at_which_nothing_is_left():
+    net = configure("net=conv", "net.widths=[4,4,4,4,4,4]").net
+    with pytest.raises(UserError, match="block 4: nothing is left"):
+        build_stack(net, (1, 8, 8), seed=0)
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_an_activation_stays_within_its_stated_bounds(name):
+    output = ACTIVATIONS[name].apply(torch.linspace(-50, 50, 100_001))
+    low, high = ACTIVATIONS[name].bounds
+    assert low <= output.min() < output.max() <= high
+
+
+@pytest.mark.parametrize("rate", [0, 0.01, 0.3, 0.99])
+def test_each_quarter_of_a_random_word_is_fair(rate):
+    for column in chance(rate, (50_000, 4), torch.device("cpu")).T:
+        assert binomtest(int(column.sum()), 50_000, rate).pvalue > 1e-3
+
+
+def test_dropout_keeps_the_mean():
+    dropped = dropout(torch.ones(300, 301), 0.2)
+    assert dropped.unique().tolist() == [0, 1.25]
+    assert dropped.mean().item() == pytest.approx(1, abs=0.01)

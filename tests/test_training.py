@@ -1,0 +1,136 @@
+import json
+
+import pytest
+import torch
+from helpers import BRIEF, QUICK, configure, pretrained, run, same, untrained, weights
+from torch import nn
+
+from pretrain.training import inputs
+from pretrain.training.loop import Job, Monitor, Place, train
+from pretrain.training.optimisers import penalties
+from pretrain.training.pretraining import pretrain
+
+NORMED = ("net.widths=[4,6]", "net.dense=[8]", "net.batch_norm=true", "labels=50", *BRIEF)
+
+
+def test_a_layerwise_stage_moves_one_block_only(digits):
+    config, model = untrained(digits, "family=dae", *NORMED)
+    states = []
+
+    class Hasher(Monitor):
+        def begin(self, place, steps):
+            states.append({name: t.clone() for name, t in model.stack.state_dict().items()})
+
+    pretrain(model, config, digits, Hasher())
+    states.append(model.stack.state_dict())
+    for stage in range(3):
+        moved = [not same(states[stage], states[stage + 1], f"{block}.") for block in range(3)]
+        assert moved == [block == stage for block in range(3)]
+
+
+@pytest.mark.parametrize(("freeze", "frozen"), [(0, 0), (1, 1), ("all", 3)])
+def test_finetuning_moves_only_what_is_not_frozen(freeze, frozen, digits, tmp_path):
+    run(digits, tmp_path / "a", "family=ae", *NORMED, f"finetune.freeze={freeze}")
+    before, after = weights(tmp_path / "a", "pretrained"), weights(tmp_path / "a")
+    assert [same(before, after, f"stack.{k}.") for k in range(3)] == [k < frozen for k in range(3)]
+    assert after["head.weight"].any()
+
+
+def test_finetuning_starts_from_the_pretrained_weights_at_the_encoders_own_rate(digits, tmp_path):
+    run(digits, tmp_path / "a", "family=ae", *QUICK, "finetune.encoder_lr=1e-7")
+    before, after = weights(tmp_path / "a", "pretrained"), weights(tmp_path / "a")
+    assert 0 < (after["stack.0.linear.weight"] - before["stack.0.linear.weight"]).abs().max() < 1e-5
+    assert after["head.weight"].abs().max() > 1e-3
+
+
+def test_stored_codes_train_like_recomputed_ones(digits, monkeypatch):
+    stored = pretrained(digits, "family=dae", *QUICK)
+    monkeypatch.setattr(inputs, "MAX_STORED_BYTES", 0)
+    recomputed = pretrained(digits, "family=dae", *QUICK)
+    torch.testing.assert_close(stored.state_dict(), recomputed.state_dict(), atol=1e-4, rtol=0)
+
+
+def test_norms_describe_clean_inputs_after_denoising(digits):
+    model = pretrained(digits, "family=dae", *QUICK, "net.batch_norm=true")
+    block = model.stack.blocks[0]
+    mean = block.linear(digits.train.rows.tensor().flatten(1)).mean(0)
+    torch.testing.assert_close(block.norm.running_mean, mean, atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "finetune.dropout=0",
+        "finetune.l2=0.01",
+        "finetune.weight_elimination=0.01",
+        "finetune.weight_decay=1",
+        "finetune.input_noise=0.2",
+        "finetune.label_smoothing=0",
+        "finetune.optimizer=sgd",
+        "finetune.schedule=constant",
+        "finetune.hints=false",
+        "layerwise.hints=true",
+        "layerwise.l2=0.01",
+        "precision=bf16",
+    ],
+)
+def test_each_setting_reaches_the_weights(setting, digits, tmp_path):
+    run(digits, tmp_path / "a", *QUICK)
+    run(digits, tmp_path / "b", *QUICK, setting)
+    assert not same(weights(tmp_path / "a"), weights(tmp_path / "b"))
+
+
+def test_the_penalties_by_hand():
+    settings = configure().finetune.but(l2=0.1, weight_elimination=2, elimination_scale=2)
+    found = penalties([torch.tensor([[0.0, 2.0]]), torch.tensor([[-4.0]])], settings)
+    assert found["l2"].item() == pytest.approx(0.1 * 20)
+    assert found["weight_elimination"].item() == pytest.approx(2 * (4 / 8 + 16 / 20))
+
+
+def fit_line(validate=None, **settings):
+    """Least squares through the product's loop, on one batch so that each epoch is a step."""
+    x, y, line = torch.randn(40, 3), torch.randn(40, 1), nn.Linear(3, 1, bias=False)
+    config = configure(*BRIEF, "precision=fp32")
+    stage = config.layerwise.but(batch_size=40, **settings)
+
+    def loss(index, _):
+        return {"error": (line(x[index]) - y[index]).square().mean()}
+
+    job = Job(Place("layerwise"), stage, [(line, stage.lr)], 40, loss, lambda: validate(line))
+    return x, y, line, train(job, config, Monitor())
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_the_loop_with_l2_reaches_the_ridge_solution(optimizer):
+    x, y, line, _ = fit_line(epochs=400, lr=0.05, l2=0.5, optimizer=optimizer)
+    ridge = torch.linalg.solve(x.T @ x / 40 + 0.5 * torch.eye(3), x.T @ y / 40)
+    torch.testing.assert_close(line.weight.detach().T, ridge, atol=1e-4, rtol=0)
+
+
+def test_early_stopping_waits_out_its_patience_and_restores_the_best_weights():
+    losses, seen = iter([3, 1, 2, 2, 0]), []
+
+    def validate(line):
+        seen.append(line.weight.clone())
+        return next(losses)
+
+    _, _, line, curve = fit_line(validate, epochs=1000, patience=50)
+    assert [point["validation"] for point in curve] == [3, 1, 2, 2]
+    assert torch.equal(line.weight, seen[1])
+
+
+def test_a_diverging_vae_stops_and_keeps_its_last_good_weights(command):
+    done = command("run", "family=vae", *QUICK, "stages=[layerwise,finetune]", "layerwise.lr=1000")
+    assert done.status == 1
+    assert "layerwise, block 1, by epoch 1" in done.err
+    assert done.result["status"] == "failed"
+    assert not (done.folder / "model.safetensors").exists()
+    assert all(tensor.isfinite().all() for tensor in weights(done.folder, "checkpoint").values())
+
+
+def test_pretraining_can_stop_early_on_its_held_out_rows(digits, tmp_path):
+    settings = ("layerwise.epochs=200", "layerwise.patience=1", "layerwise.lr=0.5")
+    result = run(digits, tmp_path / "a", *QUICK, *settings).result
+    curve = json.loads((tmp_path / "a" / "curves.json").read_text())["layerwise_1"]
+    assert result["stages"][0]["steps"] < 1000
+    assert curve[-1]["validation"] >= min(point["validation"] for point in curve[:-1])

@@ -7,6 +7,27 @@ defaults:
   - family: dae
   - experiment: null
 
+data:
+  root: data
+  path: null
+  test_path: null
+  target: null
+  task: auto
+  unlabelled: null
+  test_share: 0.2
+  group: null
+  time: null
+  split_identical: false
+  numeric: []
+  categorical: []
+  ignore: []
+  sheet: null
+  decimal: auto
+  layout: auto
+  image_size: null
+
+init: null
+imports: []
 stages: [layerwise, finetune]
 labels: auto
 seed: 0

@@ -8,7 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 from pretrain.compose import CONFIGS, Composer
-from pretrain.data.dataset import Dataset, Preprocessing, Split
+from pretrain.data.dataset import Dataset, Split
+from pretrain.data.preprocessing import ImageInputs
 from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Family, Span
 from pretrain.nets.blocks import BlockSpec, Conv, Dense
@@ -48,7 +49,9 @@ def family(name, blocks, bounds=UNBOUNDED, **settings):
     """A shipped family with its YAML's settings, in float64."""
     shipped = configure(f"family={name}").family
     kind = locate(shipped.target, Family)
-    return kind(Span(blocks, bounds), kind.Settings.parse(shipped.model_extra | settings, "family.")).double()
+    return kind(
+        Span(blocks, bounds), kind.Settings.parse(shipped.model_extra | settings, "family.")
+    ).double()
 
 
 def rows(x):
@@ -85,7 +88,7 @@ def correlated(count, size):
 
 def dataset(x, y, classes=None, test_rows=100):
     bounds = (x.min().item(), x.max().item())
-    preprocessing = Preprocessing(shape=x.shape[1:], scale=1, bounds=bounds)
+    preprocessing = ImageInputs(shape=x.shape[1:], scale=1, bounds=bounds)
     parts = (slice(test_rows, None), slice(test_rows))
     train, test = (Split(Rows(x[part], CPU), y[part].double()) for part in parts)
     return Dataset(train, test, preprocessing, classes and [str(c) for c in range(classes)])
@@ -93,7 +96,7 @@ def dataset(x, y, classes=None, test_rows=100):
 
 def untrained(data, *overrides):
     config = plan.resolve(configure(*overrides), data)
-    return config, Pretrained(config, data.preprocessing.shape, data.preprocessing.bounds)
+    return config, Pretrained(config, data.preprocessing)
 
 
 def pretrained(data, *overrides):

@@ -129,7 +129,7 @@ def test_a_comparison_pretrains_once_per_seed_and_summarises_its_runs(command, m
     done = command("compare", *STUDY, "families=dae", "labels=20,50", "seed=4", "baselines=true")
     assert (done.status, seeds) == (0, [4, 5])
     runs, summary = read_csv(done.folder / "runs.csv"), read_csv(done.folder / "summary.csv")
-    assert [row["arm"] for row in summary] == ["none", "dae", "linear", "trees"] * 2
+    assert [row["arm"] for row in summary] == ["none", "dae", "linear", "trees", "constant"] * 2
     means = {}
     for row in summary:
         key = row["arm"], row["labels"]

@@ -1,3 +1,2 @@
 name: cifar10
-root: data
 flips: true

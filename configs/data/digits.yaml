@@ -1,3 +1,2 @@
 name: digits
-root: data
 flips: false

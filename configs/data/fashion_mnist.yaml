@@ -1,3 +1,2 @@
 name: fashion_mnist
-root: data
 flips: true

@@ -1,3 +1,2 @@
 name: mnist
-root: data
 flips: false

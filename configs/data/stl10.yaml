@@ -1,3 +1,2 @@
 name: stl10
-root: data
 flips: true

@@ -1,3 +1,2 @@
 name: svhn
-root: data
 flips: false

@@ -8,18 +8,26 @@ from typing import NoReturn
 
 from pretrain.errors import RunFailed, UserError, one_line, printable
 
-COMMANDS = ("compare", "run")
+COMMANDS = ("compare", "run", "predict", "embed", "outliers", "reconstruct", "sample", "export")
 DESCRIPTION = """\
 Does pretraining beat random initialisation on your data?
 
 commands:
-  compare   families × label budgets × seeds against the control, with a verdict
-  run       train one model; with -m, a grid of them
+  compare      families × label budgets × seeds against the control, with a verdict
+  run          train one model; with -m, a grid of them
+  predict      labels or values for new rows
+  embed        the codes of new rows
+  outliers     how unusual each row is
+  reconstruct  denoise rows and fill their blanks
+  sample       draw rows from a generative model
+  export       write a model as ONNX
 
 examples:
   pretrain compare
   pretrain compare data=mnist families=dae,vae labels=100,1000 seeds=5
   pretrain run family=dae data=mnist net=conv labels=100
+  pretrain run data.path=houses.csv data.target=price out=outputs/houses
+  pretrain predict model=outputs/houses data.path=new.csv out=predictions.csv
   pretrain run -m family=dae family.noise=0.1,0.3,0.5
 """
 
@@ -68,7 +76,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise UserError(f"-m goes with run; {options.command} needs no -m")
         from pretrain import commands
 
-        return getattr(commands, options.command)(options)
+        return commands.dispatch(options)
     except UserError as error:
         return _stop(one_line(error), 2)
     except (RunFailed, OSError) as error:

@@ -1,5 +1,6 @@
 """From command-line overrides to typed settings, through Hydra. Nothing here imports torch."""
 
+import csv
 import difflib
 import re
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 
 import hydra
 import yaml
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
@@ -25,7 +27,12 @@ CONFIGS = (
     _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
 )
 # Values that are the user's own text, where Hydra's grammar would trip on a comma or a bracket.
-TEXT_KEYS = {"out", "data.root"}
+TEXT_KEYS = {"out", "init", "model"} | {
+    f"data.{key}"
+    for key in ("root", "path", "test_path", "target", "group", "time", "sheet", "unlabelled")
+}
+# Lists of column names: a,b or [a,b], with quotes around a name that holds a comma.
+NAME_LISTS = {"data.numeric", "data.categorical", "data.ignore"}
 
 
 def key_of(override: str) -> str:
@@ -58,6 +65,9 @@ class Composer:
         # Last on the path, so that a stray file cannot stand in for an installed module.
         sys.path.extend(str(folder) for folder in own if str(folder) not in sys.path)
         search = ",".join(quote(f"file://{folder}") for folder in (*own[1:], CONFIGS))
+        # The caller may be a Hydra application itself, and there is one Hydra to a process.
+        outer = GlobalHydra.instance().hydra
+        GlobalHydra.instance().clear()
         try:
             with hydra.initialize_config_dir(
                 str(self.primary.absolute().parent), version_base="1.3"
@@ -65,6 +75,8 @@ class Composer:
                 yield [f"hydra.searchpath=[{search}]", *map(_protect, overrides)]
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise UserError(self._explain(error, overrides)) from error
+        finally:
+            GlobalHydra.instance().hydra = outer
 
     def values(self, overrides: Sequence[str]) -> dict[str, Any]:
         with self.session(overrides) as arguments:
@@ -121,6 +133,11 @@ def _protect(override: str) -> str:
     quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     if key in TEXT_KEYS and equals and not quoted and value != "null":
         return f"{key}={quote(value)}"
+    if key in NAME_LISTS and equals:
+        listed = value[1:-1] if value.startswith("[") and value.endswith("]") else value
+        mark = "'" if re.search(r"(^|, *)'", listed) else '"'
+        names = next(csv.reader([listed], quotechar=mark, skipinitialspace=True), [])
+        return f"{key}=[{','.join(map(quote, names))}]"
     return override
 
 

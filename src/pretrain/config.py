@@ -23,12 +23,39 @@ Budget = PositiveInt | Literal["all"]
 # Made absolute at once, so that a saved config replays from any folder.
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+# In YAML, a column named 2024 is a number.
+Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 
-class DataConfig(Section):
+def _anchor_label_file(target: str) -> str:
+    return str(Path(target).expanduser().absolute()) if target.lower().endswith(".npy") else target
+
+
+class Reading(Section):
+    """What to assume about a file where the file itself does not tell."""
+
+    sheet: Text | None = None
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    layout: Literal["auto", "channels_first", "channels_last"] = "auto"
+    image_size: PositiveInt | None = None
+
+
+class DataConfig(Reading):
     name: str
     root: Location
     flips: bool
+    path: Location | None
+    test_path: Location | None
+    target: Annotated[Text, AfterValidator(_anchor_label_file)] | None
+    task: Literal["auto", "classification", "regression", "none"]
+    unlabelled: Text | None
+    test_share: Fraction
+    group: Text | None
+    time: Text | None
+    split_identical: bool
+    numeric: Annotated[list[Text], OneOrMore]
+    categorical: Annotated[list[Text], OneOrMore]
+    ignore: Annotated[list[Text], OneOrMore]
 
 
 class NetConfig(Section):
@@ -91,14 +118,21 @@ class JointConfig(Section):
     batch_size: NonNegativeInt
 
 
-class RunConfig(Section):
-    data: DataConfig
+class ModelConfig(Section):
+    """The part of a run's settings from which its modules are built."""
+
     net: NetConfig
-    hints: HintsConfig
     family: FamilyConfig
     stages: Annotated[list[StageName], OneOrMore, Field(min_length=1)]
-    labels: Annotated[Budget, BeforeValidator(lambda value: "all" if value == "auto" else value)]
     seed: NonNegativeInt
+
+
+class RunConfig(ModelConfig):
+    data: DataConfig
+    hints: HintsConfig
+    init: Location | None
+    imports: Annotated[list[str], OneOrMore]
+    labels: Annotated[Budget, BeforeValidator(lambda value: "all" if value == "auto" else value)]
     score_on: Literal["test", "validation"]
     device: str
     precision: Literal["auto", "fp32", "bf16"]
@@ -136,3 +170,22 @@ class StudyConfig(Section):
     seeds: PositiveInt
     baselines: bool
     time_matched: bool
+
+
+class InputConfig(Reading):
+    path: Location | None
+
+
+class UseConfig(Section):
+    """The settings of the commands that use a saved run."""
+
+    model: Location
+    data: InputConfig
+    out: Location | None
+    block: PositiveInt | Literal["top", "latent"]
+    pretrained: bool
+    blanks_only: bool
+    count: Annotated[int, Field(gt=0, le=1_000_000)]
+    seed: NonNegativeInt
+    device: str
+    imports: Annotated[list[str], OneOrMore]

@@ -1,4 +1,4 @@
-"""The two ways in which a command ends badly."""
+"""The two ways in which a command ends badly, and printing that is safe for any text."""
 
 
 class UserError(ValueError):
@@ -13,6 +13,10 @@ def one_line(error: BaseException) -> str:
     """The message of any exception, fit for a terminal line or a table cell."""
     text = " ".join(str(error).split())
     return text if isinstance(error, UserError | RunFailed) else f"{type(error).__name__}: {text}"
+
+
+def say(text: str) -> None:
+    print(printable(text), flush=True)
 
 
 def printable(text: str) -> str:

@@ -7,7 +7,7 @@ from helpers import QUICK, conv, dense, family, pretrained, terms, total
 from scipy.special import rel_entr
 
 from pretrain.errors import UserError
-from pretrain.families.sparse import winner_take_all
+from pretrain.families.sparse import keep_largest, winner_take_all
 
 
 def test_kl_is_the_divergence_of_each_units_batch_mean():
@@ -84,7 +84,9 @@ def test_winner_take_all_against_loops(shape, share, winners):
         row = sorted(range(10), key=lambda r: -flat[r, unit].max())[rank]
         place = flat[row, unit].argmax()
         expected[row, unit, place] = flat[row, unit, place]
-    assert torch.equal(winner_take_all(code, share), expected.view(shape))
+    assert torch.equal(
+        winner_take_all(code, lambda peaks: keep_largest(peaks, share, dim=0)), expected.view(shape)
+    )
 
 
 @pytest.mark.parametrize("blocks", [dense(5, 9), conv((1, 6, 6), 4)])

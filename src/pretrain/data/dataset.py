@@ -1,27 +1,17 @@
 """A data set, split and ready for a network."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from pretrain.data.preprocessing import Preprocessing
 from pretrain.data.rows import Rows
 from pretrain.data.splits import hold_out, label_order
-from pretrain.schema import Section
 from pretrain.seeding import stream
 
 MAX_VALIDATION_ROWS = 10_000
-
-
-class Preprocessing(Section):
-    """How stored values become the network's input, and what that input is like."""
-
-    shape: tuple[int, ...]
-    scale: float
-    bounds: tuple[float, float]
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return x / self.scale
 
 
 @dataclass(frozen=True)
@@ -29,9 +19,12 @@ class Split:
     rows: Rows
     # Class numbers or values as float64, and NaN for a row without a label.
     targets: Tensor
+    # Rows with one number are identical or of one group; None if all are independent.
+    units: np.ndarray | None = None
 
     def select(self, index: Tensor) -> "Split":
-        return Split(self.rows.select(index), self.targets[index])
+        units = None if self.units is None else self.units[index.numpy()]
+        return Split(self.rows.select(index), self.targets[index], units)
 
 
 @dataclass(frozen=True)
@@ -41,6 +34,11 @@ class Dataset:
     preprocessing: Preprocessing
     # None for regression.
     classes: list[str] | None
+    name: str = ""
+    # How the files were understood, for the user to check.
+    notes: list[str] = field(default_factory=list)
+    # Of the training rows, where they are the user's own.
+    fingerprints: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
     @property
     def images(self) -> bool:
@@ -67,5 +65,5 @@ class Dataset:
         return replace(self, train=self.train.select(kept), test=self.train.select(held))
 
     def to(self, device: torch.device) -> "Dataset":
-        train, test = (Split(s.rows.to(device), s.targets) for s in (self.train, self.test))
+        train, test = (replace(s, rows=s.rows.to(device)) for s in (self.train, self.test))
         return replace(self, train=train, test=test)

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pretrain.data.dataset import Dataset, Preprocessing, Split
+from pretrain.data.dataset import Dataset, Split
+from pretrain.data.preprocessing import ImageInputs
 from pretrain.data.rows import Rows
 from pretrain.data.splits import hold_out
 from pretrain.errors import UserError, one_line
@@ -46,7 +47,7 @@ class Images(NamedTuple):
     labels: np.ndarray
 
 
-class Source(NamedTuple):
+class NamedSet(NamedTuple):
     train: Images
     test: Images
     classes: list[str]
@@ -58,27 +59,27 @@ def load_named(name: str, root: Path) -> Dataset:
         raise UserError(f"unknown data set {name}; choose from {', '.join(READERS)}")
     source = READERS[name](root)
     shape = source.train.pixels.shape[1:]
-    preprocessing = Preprocessing(shape=shape, scale=source.white, bounds=(0, 1))
+    preprocessing = ImageInputs(shape=shape, scale=source.white)
 
     def split(images: Images) -> Split:
         pixels = torch.from_numpy(np.require(images.pixels, np.uint8, ["C", "W"]))
         targets = torch.from_numpy(np.where(images.labels < 0, np.nan, images.labels.astype(float)))
-        return Split(Rows(pixels, pixels.device, (preprocessing,)), targets)
+        return Split(Rows(pixels).map(preprocessing), targets)
 
-    return Dataset(split(source.train), split(source.test), preprocessing, source.classes)
+    return Dataset(split(source.train), split(source.test), preprocessing, source.classes, name)
 
 
-def _digits(_: Path) -> Source:
+def _digits(_: Path) -> NamedSet:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
     rows = len(digits.target)
     parts = hold_out(rows, rows // 3, stream(0, "test"))
     train, test = (Images(digits.images[i.numpy(), None], digits.target[i.numpy()]) for i in parts)
-    return Source(train, test, DIGITS, white=16)
+    return NamedSet(train, test, DIGITS, white=16)
 
 
-def _idx_set(name: str, classes: list[str], root: Path) -> Source:
+def _idx_set(name: str, classes: list[str], root: Path) -> NamedSet:
     """Read the files ourselves: torchvision refuses valid ones that were compressed anew."""
 
     def find(stem: str) -> Path | None:
@@ -92,7 +93,7 @@ def _idx_set(name: str, classes: list[str], root: Path) -> Source:
     for stem, pixels, labels in zip(IDX_FILES[::2], arrays[::2], arrays[1::2], strict=True):
         if pixels.ndim != 3 or labels.shape != pixels.shape[:1] or labels.max() >= len(classes):
             raise UserError(f"{find(stem)} and its labels file do not match; replace them")
-    return Source(
+    return NamedSet(
         Images(arrays[0][:, None], arrays[1]), Images(arrays[2][:, None], arrays[3]), classes
     )
 
@@ -108,27 +109,27 @@ def read_idx(path: Path) -> np.ndarray:
         raise UserError(f"{path} is damaged ({one_line(error)}); replace or delete it") from error
 
 
-def _cifar10(root: Path) -> Source:
+def _cifar10(root: Path) -> NamedSet:
     parts = [
         _torchvision("CIFAR10", root, "cifar-10-python.tar.gz", train=t) for t in (True, False)
     ]
     train, test = (Images(p.data.transpose(0, 3, 1, 2), np.array(p.targets)) for p in parts)
-    return Source(train, test, parts[0].classes)
+    return NamedSet(train, test, parts[0].classes)
 
 
-def _svhn(root: Path) -> Source:
+def _svhn(root: Path) -> NamedSet:
     files = "train_32x32.mat, test_32x32.mat"
     parts = [_torchvision("SVHN", root, files, split=split) for split in ("train", "test")]
-    return Source(
+    return NamedSet(
         Images(parts[0].data, parts[0].labels), Images(parts[1].data, parts[1].labels), DIGITS
     )
 
 
-def _stl10(root: Path) -> Source:
+def _stl10(root: Path) -> NamedSet:
     splits = ("train+unlabeled", "test")
     parts = [_torchvision("STL10", root, "stl10_binary.tar.gz", split=split) for split in splits]
     train, test = (Images(part.data, part.labels) for part in parts)
-    return Source(train, test, parts[0].classes)
+    return NamedSet(train, test, parts[0].classes)
 
 
 def _torchvision(name: str, root: Path, files: str, **options: Any) -> Any:
@@ -148,7 +149,7 @@ def _torchvision(name: str, root: Path, files: str, **options: Any) -> Any:
         socket.setdefaulttimeout(timeout)
 
 
-READERS: dict[str, Callable[[Path], Source]] = {
+READERS: dict[str, Callable[[Path], NamedSet]] = {
     "digits": _digits,
     "mnist": partial(_idx_set, "MNIST", DIGITS),
     "fashion_mnist": partial(_idx_set, "FashionMNIST", GARMENTS),

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,14 +13,19 @@ Transform = Callable[[Tensor], Tensor]
 
 # Small enough that a convolution's maps for one chunk stay in the processor's cache.
 CHUNK_VALUES = 2**17
+CHUNK_ROWS = 2048
+# Data that would take more of a GPU's memory than this stays on the host.
+GPU_SHARE = 0.25
+CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
 class Rows:
-    """A view of `values`, which keep their compact type and are never copied as a whole."""
+    """A view of `values`, which keep their compact type and may be a file mapped into memory."""
 
-    values: Tensor
-    device: torch.device
+    values: Tensor | np.ndarray
+    # Where batches go; the values follow only if there is room.
+    device: torch.device = CPU
     transforms: tuple[Transform, ...] = ()
     subset: Tensor | None = None
 
@@ -27,13 +33,17 @@ class Rows:
         return len(self.values if self.subset is None else self.subset)
 
     def __getitem__(self, index: Tensor) -> Tensor:
-        x = self.values.index_select(0, self._positions(index)).to(self.device).float()
+        positions = self._positions(index)
+        if isinstance(self.values, Tensor):
+            x = self.values.index_select(0, positions).to(self.device)
+        else:
+            x = _as_tensor(self.values[positions.numpy()]).to(self.device)
         for transform in self.transforms:
             x = transform(x)
         return x
 
     def _positions(self, index: Tensor) -> Tensor:
-        index = index.to(self.values.device)
+        index = index.to(self.values.device if isinstance(self.values, Tensor) else CPU)
         return index if self.subset is None else self.subset[index]
 
     def select(self, index: Tensor) -> "Rows":
@@ -43,15 +53,20 @@ class Rows:
         return replace(self, transforms=(*self.transforms, transform))
 
     def to(self, device: torch.device) -> "Rows":
+        if device.type == "cpu" or self.values.nbytes > GPU_SHARE * _gpu_bytes(device):
+            return replace(self, device=device)
+        values = self.values if isinstance(self.values, Tensor) else _as_tensor(self.values)
         subset = None if self.subset is None else self.subset.to(device)
-        return replace(self, values=self.values.to(device), device=device, subset=subset)
+        return replace(self, values=values.to(device), device=device, subset=subset)
 
     def spaced(self, limit: int) -> "Rows":
         """At most `limit` rows, spread evenly so that sorted data is still represented."""
-        return self.select(torch.arange(0, len(self), math.ceil(len(self) / limit)))
+        return self.select(torch.arange(0, len(self), max(1, math.ceil(len(self) / limit))))
 
     def chunks(self, size: int | None = None) -> Iterator[Tensor]:
-        size = size or max(2, CHUNK_VALUES // math.prod(self.values.shape[1:]))
+        size = size or max(
+            2, min(CHUNK_ROWS, CHUNK_VALUES // max(1, math.prod(self.values.shape[1:])))
+        )
         # Even parts: a last chunk of one row would break batch statistics.
         for index in torch.arange(len(self)).tensor_split(max(1, len(self) // size)):
             yield self[index]
@@ -74,3 +89,13 @@ class Rows:
             for name, values in measure(x).items():
                 totals[name] = totals[name] + values.sum(0, dtype=torch.float64)
         return {name: total / len(self) for name, total in totals.items()}
+
+
+def _as_tensor(values: np.ndarray) -> Tensor:
+    """In a type that torch can compute with, whatever the file's type and byte order."""
+    kind = np.uint8 if values.dtype == np.uint8 else np.promote_types(values.dtype, np.float32)
+    return torch.from_numpy(np.require(values, kind, ["C", "W"]))
+
+
+def _gpu_bytes(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).total_memory

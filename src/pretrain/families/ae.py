@@ -6,13 +6,7 @@ from torch import Tensor
 
 from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Family, Span, Terms, batch_loss, per_row
-from pretrain.families.likelihood import (
-    Likelihood,
-    choose_likelihood,
-    expected_input,
-    output_for,
-    reconstruction_error,
-)
+from pretrain.families.likelihood import LikelihoodName, choose_likelihood
 from pretrain.nets.decoder import Decoder
 
 # Enough rows for a mean or a range that only sets a starting point.
@@ -27,16 +21,19 @@ class Autoencoder(Family):
 
     class Settings(Family.Settings):
         tied: bool = False
-        likelihood: Likelihood = "auto"
+        likelihood: LikelihoodName = "auto"
 
     def __init__(self, span: Span, settings: Settings, decoder_kernel: int | None = None) -> None:
-        likelihood = choose_likelihood(settings.likelihood, span.bounds)
-        super().__init__(span, settings.but(likelihood=likelihood))
+        likelihood = choose_likelihood(
+            settings.likelihood, span.bounds, span.blocks.in_shape[0], span.category_sizes
+        )
+        super().__init__(span, settings.but(likelihood=likelihood.name))
+        self.likelihood = likelihood
         self.decoder = Decoder(span.blocks, settings.tied, decoder_kernel)
 
     def prepare(self, rows: Rows) -> None:
         mean = rows.spaced(STATISTICS_ROWS).mean(lambda x: {"x": x})["x"]
-        self.decoder.mirrors[0].start_at(output_for(self.settings.likelihood, mean))
+        self.decoder.mirrors[0].start_at(self.likelihood.output_for(mean))
 
     def inherit(self, earlier: Sequence[Family]) -> None:
         for family in earlier:
@@ -47,14 +44,17 @@ class Autoencoder(Family):
         """The decoder's output, as means or logits."""
         return self.decoder(self.span.blocks(x))
 
-    def errors(self, output: Tensor, x: Tensor) -> Tensor:
-        return reconstruction_error(self.settings.likelihood, output, x)
-
     def loss(self, batch: Batch) -> Terms:
-        return {"reconstruction": batch_loss(self.errors(self.autoencode(batch.x), batch.x))}
+        return {
+            "reconstruction": batch_loss(self.likelihood.errors(self.autoencode(batch.x), batch.x))
+        }
 
     def reconstruct(self, x: Tensor) -> Tensor:
-        return expected_input(self.settings.likelihood, self.autoencode(x))
+        return self.likelihood.expected(self.autoencode(x))
+
+    @property
+    def finds_outliers(self) -> bool:
+        return True
 
     def scores(self, x: Tensor) -> dict[str, Tensor]:
         """Measures of each row, which `evaluate` averages."""

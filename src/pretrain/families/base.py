@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from pretrain.config import StageName
 from pretrain.data.rows import Rows
+from pretrain.errors import UserError
 from pretrain.nets.activations import Bounds
 from pretrain.nets.stack import Stack
 from pretrain.schema import Section
@@ -24,6 +25,8 @@ class Span:
     bounds: Bounds
     # How many blocks lie below: 0 when the input is the data itself.
     start: int = 0
+    # The widths of the one-hot columns that end a table's row.
+    category_sizes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,22 @@ class Family(nn.Module):
     def evaluate(self, rows: Rows) -> dict[str, float]:
         """Scores on held-out rows, in evaluation mode and full precision."""
         return {}
+
+    def reconstruct(self, x: Tensor) -> Tensor:
+        """The expected input, given x."""
+        raise UserError("this model has no decoder; train a family that reconstructs")
+
+    @property
+    def finds_outliers(self) -> bool:
+        """Whether `reconstruct` does worse on unusual rows."""
+        return False
+
+    def latent(self, x: Tensor) -> Tensor:
+        raise UserError("this model has no latent variables; choose a block by its number")
+
+    def sample(self, count: int) -> Tensor:
+        """The expected inputs for `count` draws from the prior."""
+        raise UserError("this model is not generative; train a family that is")
 
 
 def per_row(elements: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 from pretrain.families.ae import STATISTICS_ROWS, Autoencoder
 from pretrain.families.base import Batch, Span, Terms, batch_loss
+from pretrain.families.likelihood import Mixed
 from pretrain.nets.noise import chance, chance_like
 from pretrain.schema import Auto
 
@@ -46,28 +47,35 @@ class DenoisingAutoencoder(Autoencoder):
             seen = torch.cat([torch.stack(x.aminmax()) for x in chunks])
             self.extremes.copy_(torch.stack(seen.aminmax()))
 
-    def corrupt(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The corrupted batch, and which of its inputs were chosen (None: all, by a little)."""
+    def corrupt(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The corrupted batch, and which of its inputs were chosen."""
         corruption, noise = self.settings.corruption, self.settings.noise
-        if corruption == "gaussian":
-            return x + noise * torch.randn_like(x), None
+        mixed = self.likelihood if isinstance(self.likelihood, Mixed) else None
+        # A categorical column is one unit: one draw serves all of its one-hot inputs.
+        shape, units = ((len(x), mixed.columns), mixed.column) if mixed else (x.shape, slice(None))
+
         if corruption == "patch":
             chosen = _patches(x, noise, self.settings.patch)
         else:
-            chosen = chance_like(noise, x)
-        if corruption == "salt_pepper":
-            salted = torch.where(chance_like(0.5, x), self.extremes[1], self.extremes[0])
-            return torch.where(chosen, salted, x), chosen
+            chosen = chance(noise, shape, x.device)[:, units] if mixed else chance_like(noise, x)
         if corruption == "swap":
-            donors = torch.randint(len(x), x.shape, device=x.device)
+            donors = torch.randint(len(x), shape, device=x.device)[:, units]
             return torch.where(chosen, x.gather(0, donors), x), chosen
-        return x * ~chosen, chosen
+        if corruption == "gaussian":
+            noisy = x + noise * torch.randn_like(x)
+        elif corruption == "salt_pepper":
+            salt = chance_like(0.5, x)
+            noisy = torch.where(chosen, torch.where(salt, self.extremes[1], self.extremes[0]), x)
+        else:
+            return x * ~chosen, chosen
+        # A category has no neighbourhood and no extremes, so it is masked instead.
+        return torch.where(mixed.is_number, noisy, x * ~chosen) if mixed else noisy, chosen
 
     def loss(self, batch: Batch) -> Terms:
         corrupted, chosen = self.corrupt(batch.x)
-        errors = self.errors(self.autoencode(corrupted), batch.x)
+        errors = self.likelihood.errors(self.autoencode(corrupted), batch.x)
         weights = self.settings.corrupted_weight, self.settings.clean_weight
-        if chosen is not None and weights != (1, 1):
+        if weights != (1, 1):
             errors = errors * torch.where(chosen, *weights)
         return {"reconstruction": batch_loss(errors)}
 

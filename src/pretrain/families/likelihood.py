@@ -1,27 +1,19 @@
 """How a decoder's output is scored against its target, element by element."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pretrain.errors import UserError
 from pretrain.nets.activations import Bounds
 
-Likelihood = Literal["auto", "bernoulli", "gaussian"]
-
-
-def choose_likelihood(asked: Likelihood, bounds: Bounds) -> Likelihood:
-    low, high = bounds
-    probabilities = low >= 0 and high <= 1
-    if asked == "bernoulli" and not probabilities:
-        raise UserError(
-            f"family.likelihood=bernoulli needs inputs in [0, 1], and these lie in "
-            f"[{low:.3g}, {high:.3g}]; use family.likelihood=auto"
-        )
-    return asked if asked != "auto" else "bernoulli" if probabilities else "gaussian"
+LikelihoodName = Literal["auto", "bernoulli", "gaussian"]
+# Keeps the logit of an input that never varies finite.
+MIN_RATE = 0.01
 
 
 def full_precision(x: Tensor) -> Tensor:
@@ -29,22 +21,92 @@ def full_precision(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
-def reconstruction_error(likelihood: Likelihood, output: Tensor, x: Tensor) -> Tensor:
-    """Cross-entropy of logits, or squared error of means."""
-    output, x = full_precision(output), full_precision(x)
-    if likelihood == "bernoulli":
-        return F.binary_cross_entropy_with_logits(output, x, reduction="none")
-    return F.mse_loss(output, x, reduction="none")
-
-
 def gaussian_nll(squared_error: Tensor, log_variance: Tensor) -> Tensor:
     return 0.5 * (math.log(2 * math.pi) + log_variance + squared_error * (-log_variance).exp())
 
 
-def expected_input(likelihood: Likelihood, output: Tensor) -> Tensor:
-    return output.sigmoid() if likelihood == "bernoulli" else output
+class Likelihood(nn.Module):
+    """Gaussian unless overridden: the output is a mean, and its error the squared difference."""
+
+    name = "gaussian"
+
+    def errors(self, output: Tensor, x: Tensor) -> Tensor:
+        return F.mse_loss(full_precision(output), full_precision(x), reduction="none")
+
+    def nll(self, errors: Tensor, log_variance: Tensor) -> Tensor:
+        """Squared errors as negative log-likelihoods; cross-entropies already are."""
+        return gaussian_nll(errors, log_variance)
+
+    def expected(self, output: Tensor) -> Tensor:
+        return output
+
+    def output_for(self, mean: Tensor) -> Tensor:
+        """The inverse of `expected`."""
+        return mean
 
 
-def output_for(likelihood: Likelihood, mean: Tensor) -> Tensor:
-    """The inverse of `expected_input`, kept finite for inputs that never vary."""
-    return mean.logit(eps=0.01) if likelihood == "bernoulli" else mean
+class Bernoulli(Likelihood):
+    """The output is a logit, and its error the cross-entropy."""
+
+    name = "bernoulli"
+
+    def errors(self, output: Tensor, x: Tensor) -> Tensor:
+        pair = full_precision(output), full_precision(x)
+        return F.binary_cross_entropy_with_logits(*pair, reduction="none")
+
+    def expected(self, output: Tensor) -> Tensor:
+        return output.sigmoid()
+
+    def output_for(self, mean: Tensor) -> Tensor:
+        return mean.logit(eps=MIN_RATE)
+
+
+class Mixed(Likelihood):
+    """Gaussian numbers, then a softmax per one-hot column. A gap, all zeros, costs nothing."""
+
+    column: Tensor
+    is_number: Tensor
+
+    def __init__(self, inputs: int, category_sizes: Sequence[int]) -> None:
+        super().__init__()
+        numbers = inputs - sum(category_sizes)
+        sizes = [1] * numbers + list(category_sizes)
+        self.columns = len(sizes)
+        # For each input, the column that it belongs to.
+        column = torch.tensor([k for k, size in enumerate(sizes) for _ in range(size)])
+        self.register_buffer("column", column, persistent=False)
+        self.register_buffer("is_number", column < numbers, persistent=False)
+
+    def log_softmax(self, output: Tensor) -> Tensor:
+        column, empty = self.column.expand_as(output), output.new_zeros(len(output), self.columns)
+        peaks = empty.scatter_reduce(1, column, output.detach(), "amax", include_self=False)
+        shifted = output - peaks.gather(1, column)
+        return shifted - empty.scatter_add(1, column, shifted.exp()).log().gather(1, column)
+
+    def errors(self, output: Tensor, x: Tensor) -> Tensor:
+        cross_entropy = -x * self.log_softmax(full_precision(output))
+        return torch.where(self.is_number, super().errors(output, x), cross_entropy)
+
+    def nll(self, errors: Tensor, log_variance: Tensor) -> Tensor:
+        return torch.where(self.is_number, super().nll(errors, log_variance), errors)
+
+    def expected(self, output: Tensor) -> Tensor:
+        return torch.where(self.is_number, output, self.log_softmax(output).exp())
+
+    def output_for(self, mean: Tensor) -> Tensor:
+        return torch.where(self.is_number, mean, mean.clamp_min(MIN_RATE**2).log())
+
+
+def choose_likelihood(
+    asked: LikelihoodName, bounds: Bounds, inputs: int, category_sizes: Sequence[int]
+) -> Likelihood:
+    low, high = bounds
+    probabilities = low >= 0 and high <= 1
+    if asked == "bernoulli" and not probabilities:
+        raise UserError(
+            f"family.likelihood=bernoulli needs inputs in [0, 1], and these lie in "
+            f"[{low:.3g}, {high:.3g}]; use family.likelihood=auto"
+        )
+    if category_sizes:
+        return Mixed(inputs, category_sizes)
+    return Bernoulli() if probabilities and asked != "gaussian" else Likelihood()

@@ -83,10 +83,23 @@ class PrincipalComponents(Family):
                 "units; the rest stay random"
             )
 
+    def _project(self, vectors: Tensor) -> Tensor:
+        return (vectors - self.mean) @ self.components.T @ self.components + self.mean
+
+    def reconstruct(self, x: Tensor) -> Tensor:
+        if x[0].numel() != len(self.mean):
+            raise UserError("components of patches do not rebuild an image; use net=mlp")
+        return self._project(x.flatten(1)).view_as(x)
+
+    @property
+    def finds_outliers(self) -> bool:
+        whole_rows = len(self.mean) == math.prod(self.span.blocks.in_shape)
+        return whole_rows and bool(self.variances.all()) and len(self.variances) < len(self.mean)
+
     def evaluate(self, rows: Rows) -> dict[str, float]:
         def residual(x: Tensor) -> dict[str, Tensor]:
-            centred = self.span.blocks.blocks[0].patches(x) - self.mean
-            errors = per_row((centred - centred @ self.components.T @ self.components).square())
+            patches = self.span.blocks.blocks[0].patches(x)
+            errors = per_row((patches - self._project(patches)).square())
             # On maps, the mean over a row's patches.
             return {"squared_error": errors.view(len(x), -1).mean(1)}
 

@@ -1,10 +1,12 @@
 """Sparse autoencoders: two penalties on the code, and two ways of keeping only its winners."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
+from torch.nn import functional as F
 
 from pretrain.errors import UserError
 from pretrain.families.ae import Autoencoder
@@ -13,6 +15,7 @@ from pretrain.families.likelihood import full_precision
 from pretrain.schema import Auto, OpenFraction
 
 DEFAULT_WEIGHT = {"kl": 3.0, "l1": 0.1}
+THRESHOLD_MOMENTUM = 0.05
 
 
 class SparseAutoencoder(Autoencoder):
@@ -33,6 +36,8 @@ class SparseAutoencoder(Autoencoder):
         weight: NonNegativeFloat | Auto
         decoder_kernel: PositiveInt | None
 
+    threshold: Tensor
+
     def __init__(self, span: Span, settings: Settings) -> None:
         if settings.penalty == "kl" and span.blocks.blocks[-1].activation.bounds != (0, 1):
             raise UserError("family.penalty=kl needs units in [0, 1]; use net.activation=sigmoid")
@@ -41,6 +46,7 @@ class SparseAutoencoder(Autoencoder):
         if settings.weight == "auto":
             settings = settings.but(weight=DEFAULT_WEIGHT.get(settings.penalty, 0.0))
         super().__init__(span, settings, settings.decoder_kernel)
+        self.register_buffer("threshold", torch.zeros(span.blocks.out_shape[0]))
 
     def sparse_code(self, x: Tensor, progress: float = 1) -> tuple[Tensor, Tensor]:
         """The code, and the decoder's output for it."""
@@ -48,7 +54,7 @@ class SparseAutoencoder(Autoencoder):
         if self.settings.penalty == "wta":
             # A winner is decoded from the very place at which it won.
             codes, unpools = blocks.what_where(x)
-            code = winner_take_all(codes[-1], sparsity) if self.training else codes[-1]
+            code = winner_take_all(codes[-1], self._lifetime)
             return code, self.decoder(code, unpools)
         if self.settings.penalty == "topk":
             # Starting with half of the units gives each a chance to learn before it must win.
@@ -59,12 +65,26 @@ class SparseAutoencoder(Autoencoder):
             code = blocks(x)
         return code, self.decoder(code)
 
+    @property
+    def finds_outliers(self) -> bool:
+        # The places of a map's winners carry much of any image, typical or not.
+        return self.settings.penalty != "wta" or len(self.span.blocks.blocks[0].out_shape) == 1
+
+    def _lifetime(self, peaks: Tensor) -> Tensor:
+        """Outside training a unit wins by the threshold it used to need, whatever the batch."""
+        if not self.training:
+            return peaks * (peaks >= self.threshold)
+        kept = keep_largest(peaks, self.settings.sparsity, dim=0)
+        needed = peaks.detach().topk(_count(self.settings.sparsity, len(peaks)), dim=0).values[-1]
+        self.threshold.lerp_(needed.to(self.threshold), THRESHOLD_MOMENTUM)
+        return kept
+
     def autoencode(self, x: Tensor) -> Tensor:
         return self.sparse_code(x)[1]
 
     def loss(self, batch: Batch) -> Terms:
         code, output = self.sparse_code(batch.x, batch.progress)
-        terms = {"reconstruction": batch_loss(self.errors(output, batch.x))}
+        terms = {"reconstruction": batch_loss(self.likelihood.errors(output, batch.x))}
         penalty, weight = self.settings.penalty, self.settings.weight
         if penalty == "kl":
             terms["sparsity"] = weight * kl_penalty(full_precision(code), self.settings.sparsity)
@@ -93,14 +113,17 @@ def kl_penalty(code: Tensor, target: float) -> Tensor:
 
 def keep_largest(code: Tensor, share: float, dim: int) -> Tensor:
     """Zero all but the largest `share` of the values along `dim`, keeping at least one."""
-    kept, where = code.topk(max(1, round(share * code.shape[dim])), dim, sorted=False)
+    kept, where = code.topk(_count(share, code.shape[dim]), dim, sorted=False)
     return torch.zeros_like(code).scatter(dim, where, kept)
 
 
-def winner_take_all(code: Tensor, share: float) -> Tensor:
+def _count(share: float, size: int) -> int:
+    return max(1, round(share * size))
+
+
+def winner_take_all(code: Tensor, lifetime: Callable[[Tensor], Tensor]) -> Tensor:
+    """Keep each map's peak, then let `lifetime` choose among the peaks, given as (rows, units)."""
     if code.dim() == 2:
-        return keep_largest(code, share, dim=0)
-    positions = code.movedim(1, -1).flatten(1, 2)
-    winners, where = positions.max(1, keepdim=True)
-    kept = torch.zeros_like(positions).scatter(1, where, keep_largest(winners, share, dim=0))
-    return kept.unflatten(1, code.shape[2:]).movedim(-1, 1)
+        return lifetime(code)
+    peaks, where = F.max_pool2d(code, code.shape[2:], return_indices=True)
+    return F.max_unpool2d(lifetime(peaks.flatten(1)).view_as(peaks), where, code.shape[2:])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Span, Terms, batch_loss
-from pretrain.families.likelihood import Likelihood, reconstruction_error
+from pretrain.families.likelihood import LikelihoodName, full_precision
 from pretrain.nets.pooling import Pooling, hard_pool, soft_pool
 
 
@@ -21,7 +21,7 @@ class WhatWhereAutoencoder(Autoencoder):
     """
 
     class Settings(Autoencoder.Settings):
-        likelihood: Likelihood = "gaussian"
+        likelihood: LikelihoodName = "gaussian"
         pooling: Literal["hard", "soft"]
         beta: NonNegativeFloat
         unpool: bool
@@ -41,11 +41,18 @@ class WhatWhereAutoencoder(Autoencoder):
     def autoencode(self, x: Tensor) -> Tensor:
         return self.trace(x)[1][0]
 
+    @property
+    def finds_outliers(self) -> bool:
+        # The switches alone carry much of any image, typical or not.
+        return not (self.settings.unpool and len(self.span.blocks.blocks[0].out_shape) > 1)
+
     def loss(self, batch: Batch) -> Terms:
         codes, maps = self.trace(batch.x)
-        terms = {"l2rec": self.settings.rec_weight * batch_loss(self.errors(maps[0], batch.x))}
+        terms = {
+            "l2rec": self.settings.rec_weight * batch_loss(self.likelihood.errors(maps[0], batch.x))
+        }
         middle = [
-            batch_loss(reconstruction_error("gaussian", rebuilt, code.detach()))
+            batch_loss((full_precision(rebuilt) - code.detach()).square())
             for code, rebuilt in zip(codes[:-1], maps[1:], strict=True)
         ]
         if middle:

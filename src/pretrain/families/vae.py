@@ -49,14 +49,23 @@ class VariationalAutoencoder(Autoencoder):
         return self.decoder(code.view(-1, *top.out_shape[1:], top.out_shape[0]).movedim(-1, 1))
 
     def autoencode(self, x: Tensor) -> Tensor:
-        return self.decode(self.posterior(x)[0])
+        return self.decode(self.latent(x))
+
+    def latent(self, x: Tensor) -> Tensor:
+        return self.posterior(x)[0]
+
+    def sample(self, count: int) -> Tensor:
+        z = torch.randn(count, self.settings.latent).to(self.expand.weight)
+        return self.likelihood.expected(self.decode(z))
 
     def negative_log_likelihood(self, x: Tensor, z: Tensor) -> Tensor:
         """−log p(x|z) as (samples, rows), for z of shape (samples, rows, latent)."""
         targets = x.expand(len(z), *x.shape).flatten(0, 1)
-        errors = self.errors(self.decode(z.flatten(0, 1)), targets)
+        errors = self.likelihood.errors(self.decode(z.flatten(0, 1)), targets)
         if self.settings.likelihood == "gaussian":
-            errors = gaussian_nll(errors, (self.spread.exp() + self.settings.min_variance).log())
+            errors = self.likelihood.nll(
+                errors, (self.spread.exp() + self.settings.min_variance).log()
+            )
         return per_row(errors).view(len(z), len(x))
 
     def loss(self, batch: Batch) -> Terms:
@@ -82,7 +91,7 @@ class VariationalAutoencoder(Autoencoder):
         }
 
     def evaluate(self, rows: Rows) -> dict[str, float]:
-        means = rows.map(lambda x: self.posterior(x)[0]).tensor()
+        means = rows.map(self.latent).tensor()
         active = int((means.var(0, correction=0) > ACTIVE_VARIANCE).sum())
         if not active:
             self.notes.append(

@@ -10,28 +10,26 @@ from rich.table import Table
 
 from pretrain.config import RunConfig
 from pretrain.data.dataset import Dataset
-from pretrain.errors import printable
+from pretrain.errors import printable, say
 from pretrain.reports.verdict import number
 from pretrain.studies.summary import Row
 from pretrain.training.loop import Place
 
 # A log file has no width, and a table there must not be folded to fit one.
 UNLIMITED_WIDTH = 400
-PERCENTAGES = {"error"}
+PERCENTAGES = {"error", "balanced_accuracy", "majority_error"}
 TEXT_COLUMNS = {"arm", "control", "verdict", "settings", "status"}
-
-
-def say(text: str = "") -> None:
-    print(printable(text), flush=True)
 
 
 def show_setting(config: RunConfig, data: Dataset) -> None:
     shape = "×".join(map(str, data.preprocessing.shape))
     target = f", {len(data.classes)} classes" if data.classes else ""
     say(
-        f"{config.data.name}: {len(data.train.rows):,} training and {len(data.test.rows):,} "
+        f"{data.name}: {len(data.train.rows):,} training and {len(data.test.rows):,} "
         f"{config.score_on} rows of {shape}{target}"
     )
+    for note in data.notes:
+        say(f"  {note}")
     widths = "-".join(map(str, [*config.net.widths, *config.net.dense]))
     hints = "on" if config.hints.active else "off"
     say(
@@ -52,7 +50,8 @@ def show_run(result: Mapping[str, Any], score_on: str, folder: Path) -> None:
         say(f"{place}: {stage['steps']:,} steps in {stage['seconds']:.1f} s{held_out}")
     for note in notes(result):
         say(f"Note: {note}")
-    say(f"With {result['labels']:,} labels, {score_on} {_scores(result[score_on])}")
+    if scores := _scores(result.get(score_on, {})):
+        say(f"With {result['labels']:,} labels, {score_on} {scores}")
     say(f"Saved in {folder}")
 
 
@@ -78,6 +77,7 @@ def show_comparison(
             "labels": str(row.labels),
             "arm": row.arm,
             measure: number(row.mean) + (f" ± {number(row.sd)}" if row.sd is not None else ""),
+            "bal. acc.": number(row.balanced_accuracy),
             "control": row.control or "",
             "gain": number(row.gain, "+"),
             "95% interval": interval if row.ci_low is not None else "",
@@ -86,7 +86,11 @@ def show_comparison(
 
     lines = [cells(row) for row in rows]
     one_control = len({row.control for row in rows if row.control}) <= 1
-    columns = [name for name in lines[0] if not (name == "control" and one_control)]
+    columns = [
+        name
+        for name in lines[0]
+        if any(line[name] for line in lines) and not (name == "control" and one_control)
+    ]
     _table(columns, ([line[name] for name in columns] for line in lines), sections=True)
     for (arm, remark), count in remarks.items():
         say(f"{arm} ({count} run{'s' * (count > 1)}): {remark}")

@@ -10,9 +10,9 @@ from pretrain.config import FamilyConfig, RunConfig, StudyConfig
 from pretrain.errors import UserError
 
 CONTROL = "none"
-BASELINES = ("linear", "trees")
+BASELINES = ("linear", "trees", "constant")
 # Arms are paired row by row and seed by seed, so none may have its own value of these.
-SHARED_KEYS = {"data", "seed", "score_on", "out", *StudyConfig.model_fields}
+SHARED_KEYS = {"data", "seed", "score_on", "out", "init", *StudyConfig.model_fields}
 
 Kind = Literal["control", "pretrained", "baseline"]
 
@@ -47,6 +47,8 @@ def compose_study(composer: Composer, overrides: Sequence[str]) -> tuple[StudyCo
     for_families = [o for o in overrides if key_of(o).startswith("family.")]
     common = [o for o in overrides if o not in for_families]
     study, base = split_study(composer.values([*common, f"family={CONTROL}"]))
+    if base.init:
+        raise UserError("compare starts every arm from random weights; init goes with run")
     no_family = FamilyConfig.parse({"_target_": base.family.target})
 
     configs, unused = {}, set(for_families)

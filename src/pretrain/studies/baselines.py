@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeCV
@@ -18,6 +19,8 @@ TREES = 200
 
 
 def _estimator(name: str, classify: bool, seed: int) -> BaseEstimator:
+    if name == "constant":
+        return DummyClassifier() if classify else DummyRegressor()
     if name == "linear":
         return LogisticRegression(max_iter=500) if classify else RidgeCV(np.logspace(-3, 4, 15))
     forest = ExtraTreesClassifier if classify else ExtraTreesRegressor

@@ -12,12 +12,12 @@ from pretrain.config import RunConfig, StudyConfig
 from pretrain.data.dataset import Dataset
 from pretrain.data.load import load_data
 from pretrain.errors import RunFailed, UserError, one_line
+from pretrain.folders import claim, write, write_csv
 from pretrain.reports import console
 from pretrain.reports.progress import Progress
 from pretrain.reports.verdict import verdict
 from pretrain.studies.arms import BASELINES, CONTROL, Arm
 from pretrain.studies.baselines import run_baseline
-from pretrain.studies.folders import claim, write, write_csv
 from pretrain.studies.run import Outcome, Runner, pretraining_key
 from pretrain.studies.summary import Trial, summarise
 from pretrain.training import plan
@@ -28,6 +28,10 @@ LARGE_DATA_ROWS = 10_000
 def run_study(study: StudyConfig, arms: Sequence[Arm]) -> int:
     base = arms[0].config
     data = load_data(base)
+    if not (data.label_count and len(data.scored.rows)):
+        raise UserError(
+            f"compare needs labelled training and test rows in {data.name}; set data.target"
+        )
     budgets = choose_budgets(study, data)
     configs = {(arm.name, n): _resolve(arm, n, data) for arm in arms for n in budgets}
     folder = claim(base.out, "compare")
@@ -47,7 +51,7 @@ def run_study(study: StudyConfig, arms: Sequence[Arm]) -> int:
                 comparison.fit_baseline(name, budget, seed)
 
     controls = {arm.name: arm.controls for arm in arms} | dict.fromkeys(baselines, (CONTROL,))
-    rows = summarise(comparison.trials, controls, root=data.classes is None)
+    rows = summarise(comparison.trials, controls, data.classes is None, data.scored.units)
     write_csv(folder / "summary.csv", [asdict(row) for row in rows])
     measure = f"{base.score_on} {'error' if data.classes else 'RMSE'}"
     sentences = verdict(rows, controls, measure, "%" if data.classes else "")
@@ -123,7 +127,9 @@ class Comparison:
             remarks = console.notes(result)
         for remark in remarks:
             self.remarks[arm, remark] = self.remarks.get((arm, remark), 0) + 1
-        self.trials.append(Trial(arm, kind, budget, seed, seconds, losses))
+        self.trials.append(
+            Trial(arm, kind, budget, seed, seconds, losses, line.get("balanced_accuracy"))
+        )
         self.lines.append(line | {"folder": path})
         write_csv(self.folder / "runs.csv", self.lines)
         self.progress.finish_run(line["status"])

@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 from pretrain.compose import Composer, plain, quote
 from pretrain.config import RunConfig
 from pretrain.errors import UserError, one_line
-from pretrain.studies.folders import claim, write_csv
+from pretrain.folders import claim, write_csv
 
 QUIET = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
 
@@ -46,7 +46,7 @@ def _job(composed: DictConfig) -> dict[str, Any]:
         config = RunConfig.parse(plain(composed) | {"out": HydraConfig.get().runtime.output_dir})
         from pretrain.studies.run import run_once
 
-        scores = run_once(config)[config.score_on]
+        scores = run_once(config).get(config.score_on, {})
     except Exception as error:
         status = "refused" if isinstance(error, UserError) else "failed"
         return {"status": status, "problem": one_line(error)}

@@ -11,16 +11,15 @@ import torch
 
 from pretrain.config import RunConfig
 from pretrain.data.dataset import Dataset
-from pretrain.data.load import load_data
 from pretrain.errors import RunFailed, one_line
-from pretrain.nets.stack import Network
+from pretrain.folders import claim
+from pretrain.nets.stack import Network, Stack
 from pretrain.reports import console
 from pretrain.reports.progress import Progress
 from pretrain.reports.tensorboard import Board
-from pretrain.studies import records
-from pretrain.studies.folders import claim
-from pretrain.training import plan
-from pretrain.training.hardware import configure_process
+from pretrain.saved import records
+from pretrain.studies.start import start
+from pretrain.training import hardware, plan
 from pretrain.training.loop import Monitor
 from pretrain.training.pretraining import evaluate, pretrain
 from pretrain.training.state import Pretrained
@@ -42,35 +41,38 @@ class Runner:
 
     data: Dataset
     monitor: Monitor = field(default_factory=Monitor)
+    # The stack to start from, in place of a random one.
+    initial: Stack | None = None
     pretrained: dict[str, Pretrained] = field(default_factory=dict)
 
     def run(self, config: RunConfig, folder: Path) -> Outcome:
-        configure_process(config)
+        hardware.keep_freed_memory()
         records.save_config(folder, config)
         data = self.data.to(torch.device(config.device))
         key = pretraining_key(config)
-        model = copy.deepcopy(self.pretrained.get(key)) or Pretrained(
-            config, data.preprocessing.shape, data.preprocessing.bounds
-        ).to(config.device)
+        model = copy.deepcopy(self.pretrained.get(key)) or self._untrained(config)
         try:
-            with Board(folder, self.monitor) as board:
+            with hardware.threads(config), Board(folder, self.monitor) as board:
                 if key in self.pretrained:
                     board.replay(model.records)
                 else:
                     pretrain(model, config, data, board)
                     self.pretrained[key] = copy.deepcopy(model)
-                if config.pretraining_stages:
-                    records.save_weights(folder / "pretrained.safetensors", model)
                 finish = _finish_supervised if config.supervised_stage else _finish_unsupervised
                 outcome = finish(model, config, data, folder, board)
-                board.scores(config.score_on, outcome.result[config.score_on])
+                board.scores(config.score_on, outcome.result.get(config.score_on, {}))
         except Exception as error:
-            records.save_weights(folder / "checkpoint.safetensors", model)
+            records.save_tensors(folder / "checkpoint.safetensors", model.state_dict())
             failure = {"error": one_line(error), "traceback": traceback.format_exc()}
             records.save_result(folder, config, model, {"status": "failed", **failure})
             raise
         result = records.save_result(folder, config, model, {"status": "done", **outcome.result})
         return Outcome(result, outcome.row_losses)
+
+    def _untrained(self, config: RunConfig) -> Pretrained:
+        return Pretrained(config, self.data.preprocessing, copy.deepcopy(self.initial)).to(
+            config.device
+        )
 
 
 def pretraining_key(config: RunConfig) -> str:
@@ -78,13 +80,13 @@ def pretraining_key(config: RunConfig) -> str:
 
 
 def run_once(config: RunConfig) -> dict[str, Any]:
-    data = load_data(config)
+    config, data, initial = start(config)
     config = plan.resolve(config, data)
     folder = claim(config.out, "run")
     console.show_setting(config, data)
     try:
         with Progress(sum(plan.planned_steps(config, data))) as progress:
-            result = Runner(data, progress).run(config, folder).result
+            result = Runner(data, progress, initial).run(config, folder).result
     except RunFailed as error:
         raise RunFailed(f"{error}; the last good weights are in {folder}") from error
     console.show_run(result, config.score_on, folder)
@@ -94,32 +96,42 @@ def run_once(config: RunConfig) -> dict[str, Any]:
 def _finish_supervised(
     model: Pretrained, config: RunConfig, data: Dataset, folder: Path, monitor: Monitor
 ) -> Outcome:
-    task = task_for(data.classes, data.labelled(config.labels, config.seed).targets)
+    seen = data.labelled(config.labels, config.seed).targets
+    task = task_for(data.classes, seen)
     records.save_preprocessing(folder, data, asdict(task))
     network = Network(model.stack, task.outputs, config.finetune.dropout).to(config.device).eval()
+    # Fine-tuning leaves the decoders behind, so the stack is saved while they still fit it.
+    save_first = bool(config.pretraining_stages) and config.supervised_stage == "finetune"
+    if save_first:
+        records.save_pretrained(folder, model, data)
     supervise(network, task, model, config, data, monitor)
-    if config.supervised_stage == "joint":
-        records.save_weights(folder / "pretrained.safetensors", model)
-    scored = data.scored
+    if not save_first:
+        records.save_pretrained(folder, model, data)
+    records.save_tensors(folder / "model.safetensors", network.state_dict())
+
+    used, scored = plan.label_budget(config, data), data.scored
+    result = {"labels": used, "early_stopping_labels": used - plan.supervised_rows(config, data)}
+    if not len(scored.rows):
+        return Outcome(result)
     output = scored.rows.map(network).tensor().cpu()
     if not output.isfinite().all():
         raise RunFailed("the trained network's outputs are not finite; lower finetune.lr")
-    records.save_weights(folder / "model.safetensors", network)
-    pair = task.decode(output).numpy(), scored.targets.numpy()
-    used = plan.label_budget(config, data)
-    result = {
-        config.score_on: task.scores(*pair) | {"rows": len(output)},
-        "labels": used,
-        "early_stopping_labels": used - plan.supervised_rows(config, data),
-    }
-    return Outcome(result, task.row_losses(*pair))
+    predictions, targets = task.decode(output).numpy(), scored.targets.numpy()
+    scores = task.scores(predictions, targets) | task.constant_scores(seen, targets)
+    return Outcome(
+        {config.score_on: scores | {"rows": len(output)}, **result},
+        task.row_losses(predictions, targets),
+    )
 
 
 def _finish_unsupervised(
     model: Pretrained, config: RunConfig, data: Dataset, folder: Path, _: Monitor
 ) -> Outcome:
-    """With no labels to score against, the last objective that sees the data itself scores it."""
+    """With no labels to score against, the objective that sees the data itself scores it."""
     records.save_preprocessing(folder, data, {})
-    family = [family for family in model.families.values() if family.span.start == 0][-1]
-    scores = evaluate(family, data.test.rows, config.seed) | {"rows": len(data.test.rows)}
+    records.save_pretrained(folder, model, data)
+    rows = data.test.rows
+    if not len(rows):
+        return Outcome({"labels": 0})
+    scores = evaluate(model.data_family, rows, config.seed) | {"rows": len(rows)}
     return Outcome({config.score_on: scores, "labels": 0})

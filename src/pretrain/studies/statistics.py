@@ -23,14 +23,20 @@ def seed_scores(row_losses: np.ndarray, root: bool) -> np.ndarray:
     return np.sqrt(means) if root else means
 
 
-def paired_gain(control: np.ndarray, arm: np.ndarray, root: bool = False) -> Gain:
+def paired_gain(
+    control: np.ndarray, arm: np.ndarray, root: bool = False, units: np.ndarray | None = None
+) -> Gain:
     """From each test row's loss under each seed, as (seeds, rows).
 
     The variance of the mean paired difference over seeds is added to that over test rows, with
     Satterthwaite's degrees of freedom. A row's share in an RMSE comes from the delta method.
+    Rows with the same number in `units` are not independent, and count as one cluster.
     """
     by_seed = seed_scores(control, root) - seed_scores(arm, root)
     by_row = (_influence(control, root) - _influence(arm, root)).mean(0)
+    if units is not None:
+        totals = np.bincount(np.unique(units, return_inverse=True)[1], by_row - by_row.mean())
+        by_row = totals * len(totals) / len(by_row)
     gain = float(by_seed.mean())
     if min(len(by_seed), len(by_row)) < 2:
         return Gain(gain, None, None, 1.0)

@@ -1,12 +1,13 @@
 """From the runs of a comparison to one row, and one verdict, per arm and label budget."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from pretrain.studies.statistics import ALPHA, holm, paired_gain, seed_scores
+from pretrain.studies.statistics import ALPHA, Gain, holm, paired_gain, seed_scores
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Trial:
     seconds: float
     # None if the run failed.
     row_losses: np.ndarray | None
+    balanced_accuracy: float | None = None
 
 
 @dataclass
@@ -37,13 +39,17 @@ class Row:
     ci_high: float | None = None
     p_adjusted: float | None = None
     verdict: str | None = None
+    balanced_accuracy: float | None = None
     kind: str = "control"
     failed: int = 0
     seconds: float | None = None
 
 
 def summarise(
-    trials: Sequence[Trial], controls: Mapping[str, Sequence[str]], root: bool
+    trials: Sequence[Trial],
+    controls: Mapping[str, Sequence[str]],
+    root: bool,
+    units: np.ndarray | None = None,
 ) -> list[Row]:
     """`controls` names what each arm must beat, the one that its row shows first."""
     groups: dict[tuple[str, int], list[Trial]] = defaultdict(list)
@@ -64,10 +70,15 @@ def summarise(
         row.mean = float(scores.mean())
         row.sd = float(scores.std(ddof=1)) if len(scores) > 1 else None
         row.seconds = float(np.mean([trial.seconds for trial in group]))
+        balanced = [
+            trial.balanced_accuracy for trial in group if trial.balanced_accuracy is not None
+        ]
+        row.balanced_accuracy = float(np.mean(balanced)) if balanced else None
 
+    compare = partial(paired_gain, root=root, units=units)
     judged = [row for row in rows if row.control and row.kind != "baseline"]
     p_values = {
-        id(row): _compare(row, controls[row.arm], losses, root) for row in rows if row.control
+        id(row): _compare(row, controls[row.arm], losses, compare) for row in rows if row.control
     }
     for row, p in zip(judged, holm([p_values[id(row)] for row in judged]), strict=True):
         if row.gain is None:
@@ -79,13 +90,16 @@ def summarise(
 
 
 def _compare(
-    row: Row, controls: Sequence[str], losses: Mapping[tuple[str, int], np.ndarray], root: bool
+    row: Row,
+    controls: Sequence[str],
+    losses: Mapping[tuple[str, int], np.ndarray],
+    compare: Callable[[np.ndarray, np.ndarray], Gain],
 ) -> float:
     """Fill in the gain over the first control, and return the p-value for the row's verdict."""
     if any((name, row.labels) not in losses for name in (row.arm, *controls)):
         return 1.0
     own = losses[row.arm, row.labels]
-    gains = [paired_gain(losses[name, row.labels], own, root) for name in controls]
+    gains = [compare(losses[name, row.labels], own) for name in controls]
     row.gain, row.ci_low, row.ci_high, p = gains[0]
     # To help is to beat every control, so the weakest of the tests counts.
     return max(gain.p if gain.value > 0 else 1.0 for gain in gains) if row.gain > 0 else p

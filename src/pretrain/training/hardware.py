@@ -2,7 +2,9 @@
 
 import ctypes
 import platform
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 
 import psutil
 import torch
@@ -12,8 +14,6 @@ from pretrain.errors import UserError
 
 # Below this many multiply-adds in a step, casting to bf16 costs a CPU more than it saves.
 BF16_CPU_WORK = 20_000_000
-# Read once, before any run has changed it.
-DEFAULT_THREADS = torch.get_num_threads()
 
 
 def choose_device(asked: str) -> torch.device:
@@ -45,11 +45,21 @@ def autocast(config: RunConfig) -> AbstractContextManager[object]:
     return torch.autocast(kind, torch.bfloat16, enabled=config.precision == "bf16")
 
 
-def configure_process(config: RunConfig) -> None:
+@contextmanager
+def threads(config: RunConfig) -> Iterator[None]:
     assert config.threads != "auto"
+    before = torch.get_num_threads()
     torch.set_num_threads(config.threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc hands large temporaries back after every step, and faults them in again in the next."""
     if platform.libc_ver()[0] == "glibc":
-        # glibc hands large temporaries back after every step, and faults them in again in the next.
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 2**25)

@@ -4,7 +4,14 @@ import math
 
 import torch
 
-from pretrain.config import FinetuneConfig, HintsConfig, NetConfig, RunConfig, StageConfig
+from pretrain.config import (
+    FinetuneConfig,
+    HintsConfig,
+    NetConfig,
+    RunConfig,
+    StageConfig,
+    StageName,
+)
 from pretrain.data.batches import steps_per_epoch
 from pretrain.data.dataset import Dataset
 from pretrain.errors import UserError
@@ -24,8 +31,9 @@ def resolve(config: RunConfig, data: Dataset) -> RunConfig:
     config = config.but(
         net=_resolve_net(config.net, data),
         hints=_resolve_hints(config.hints, config.data.flips, data),
+        stages=_resolve_stages(config, data),
         device=str(device),
-        threads=hardware.DEFAULT_THREADS if config.threads == "auto" else config.threads,
+        threads=torch.get_num_threads() if config.threads == "auto" else config.threads,
     )
     stack = _check_network(config, data)
     if config.precision == "auto":
@@ -35,6 +43,10 @@ def resolve(config: RunConfig, data: Dataset) -> RunConfig:
     config = config.but(
         **{s: _with_epochs(getattr(config, s), rows) for s in config.pretraining_stages}
     )
+    if config.stages != ["finetune"] and rows < 2:
+        raise UserError(
+            f"{data.name} has too few training rows to pretrain on; it takes at least 3"
+        )
     if config.supervised_stage:
         _check_labels(config, data)
         config = config.but(finetune=_resolve_finetune(config, data, len(stack)))
@@ -73,6 +85,18 @@ def planned_steps(config: RunConfig, data: Dataset) -> tuple[int, int]:
     return pretraining, count_steps(config.finetune, supervised_rows(config, data))
 
 
+def _resolve_stages(config: RunConfig, data: Dataset) -> list[StageName]:
+    """Without a target, whatever needs no labels: `joint` is then the family's loss alone."""
+    if data.label_count or not config.supervised_stage:
+        return config.stages
+    if config.labels != "all" or config.stages == ["finetune"]:
+        raise UserError(
+            f"{data.name} has no labels to train on; name their column with data.target"
+        )
+    wanted = {"unrolled" if stage == "joint" else stage for stage in config.stages}
+    return [stage for stage in ("layerwise", "unrolled") if stage in wanted]
+
+
 def _resolve_net(net: NetConfig, data: Dataset) -> NetConfig:
     shape = data.preprocessing.shape
     if net.block == "auto":
@@ -97,7 +121,7 @@ def _resolve_hints(hints: HintsConfig, flips: bool, data: Dataset) -> HintsConfi
 def _check_network(config: RunConfig, data: Dataset) -> Stack:
     """Build the stack and its objectives without memory, to hear their objections."""
     with torch.device("meta"):
-        model = Pretrained(config, data.preprocessing.shape, data.preprocessing.bounds)
+        model = Pretrained(config, data.preprocessing)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     needed, memory = (
         parameters * BYTES_PER_PARAMETER,

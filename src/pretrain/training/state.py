@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
-from pretrain.config import RunConfig
+from pretrain.config import ModelConfig
+from pretrain.data.preprocessing import Preprocessing
 from pretrain.errors import UserError
 from pretrain.families.base import Family, Span
-from pretrain.nets.activations import Bounds
 from pretrain.nets.stack import Stack, build_stack
 from pretrain.plugins import locate
 from pretrain.seeding import seeded
@@ -28,9 +28,11 @@ class StageRecord:
 class Pretrained(nn.Module):
     """The stack, and the family's objective for each place at which it trains."""
 
-    def __init__(self, config: RunConfig, shape: tuple[int, ...], bounds: Bounds) -> None:
+    def __init__(
+        self, config: ModelConfig, inputs: Preprocessing, stack: Stack | None = None
+    ) -> None:
         super().__init__()
-        self.stack = build_stack(config.net, shape, config.seed)
+        self.stack = stack or build_stack(config.net, inputs.shape, config.seed)
         self.families: dict[Place, Family] = {}
         self.records: list[StageRecord] = []
         kind = locate(config.family.target, Family)
@@ -38,15 +40,21 @@ class Pretrained(nn.Module):
         for place in family_places(config, len(self.stack)):
             with seeded(config.seed, *place, "init"):
                 try:
-                    family = kind.for_stage(place.stage, _span(self.stack, place, bounds), settings)
+                    family = kind.for_stage(place.stage, _span(self.stack, place, inputs), settings)
                 except UserError as error:
                     raise UserError(f"{place}: {error}") from error
             self.families[place] = family
             self.add_module(place.key, family)
         self.eval()
 
+    @property
+    def data_family(self) -> Family:
+        """The last objective whose input is the data itself, or else one that can do nothing."""
+        lowest = [family for family in self.families.values() if family.span.start == 0]
+        return lowest[-1] if lowest else Family(Span(self.stack, (0, 0)), None)
 
-def family_places(config: RunConfig, depth: int) -> list[Place]:
+
+def family_places(config: ModelConfig, depth: int) -> list[Place]:
     return [
         Place(stage, block)
         for stage in config.stages
@@ -55,10 +63,9 @@ def family_places(config: RunConfig, depth: int) -> list[Place]:
     ]
 
 
-def _span(stack: Stack, place: Place, bounds: Bounds) -> Span:
-    if place.block is None:
-        return Span(stack, bounds)
-    start = place.block - 1
+def _span(stack: Stack, place: Place, inputs: Preprocessing) -> Span:
+    start = (place.block or 1) - 1
+    blocks = stack.part(start, place.block)
     if start:
-        bounds = stack.blocks[start - 1].activation.bounds
-    return Span(stack.part(start, start + 1), bounds, start)
+        return Span(blocks, stack.blocks[start - 1].activation.bounds, start)
+    return Span(blocks, inputs.bounds, category_sizes=inputs.category_sizes)

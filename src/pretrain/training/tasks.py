@@ -26,7 +26,17 @@ class Classification:
         return 100.0 * (predictions != targets)
 
     def scores(self, predictions: np.ndarray, targets: np.ndarray) -> dict[str, float]:
-        return {"error": float(self.row_losses(predictions, targets).mean())}
+        classes, sizes = np.unique(targets, return_inverse=True, return_counts=True)[1:]
+        recalls = np.bincount(classes, predictions == targets) / sizes
+        return {
+            "error": float(self.row_losses(predictions, targets).mean()),
+            "balanced_accuracy": float(100 * recalls.mean()),
+        }
+
+    def constant_scores(self, seen: Tensor, targets: np.ndarray) -> dict[str, float]:
+        """Of always answering the commonest class among the labels `seen`."""
+        answer = np.full_like(targets, seen.long().bincount().argmax().item())
+        return {"majority_error": self.scores(answer, targets)["error"]}
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,12 @@ class Regression:
         error = self.row_losses(predictions, targets).mean()
         r2 = 1 - error / targets.var() if targets.var() else 0
         return {"rmse": float(np.sqrt(error)), "r2": float(r2)}
+
+    def constant_scores(self, seen: Tensor, targets: np.ndarray) -> dict[str, float]:
+        """Of always answering the mean of the labels `seen`."""
+        return {
+            "constant_rmse": self.scores(np.full_like(targets, seen.mean().item()), targets)["rmse"]
+        }
 
 
 Task = Classification | Regression

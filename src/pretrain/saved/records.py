@@ -2,6 +2,7 @@
 
 import platform
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cache
 from importlib.metadata import version
@@ -9,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from torch import nn
+import torch
+from torch import Tensor
 
 from pretrain.compose import to_yaml
 from pretrain.config import RunConfig
 from pretrain.data.dataset import Dataset
-from pretrain.studies.folders import write, write_json
+from pretrain.folders import write, write_json
+from pretrain.saved.outliers import build_reference
 from pretrain.training.state import Pretrained
 
 FORMAT = 1
@@ -32,9 +35,17 @@ def save_preprocessing(folder: Path, data: Dataset, target: dict[str, Any]) -> N
     write_json(folder / "preprocessing.json", content)
 
 
-def save_weights(path: Path, module: nn.Module) -> None:
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in module.state_dict().items()}
-    write(path, safetensors.torch.save(tensors))
+def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
+    write(path, safetensors.torch.save({name: t.cpu().contiguous() for name, t in tensors.items()}))
+
+
+def save_pretrained(folder: Path, model: Pretrained, data: Dataset) -> None:
+    """The stack with its decoders, and what is kept of the rows that it was trained on."""
+    save_tensors(folder / "pretrained.safetensors", model.state_dict())
+    fingerprints = {"fingerprints": torch.from_numpy(data.fingerprints)}
+    save_tensors(
+        folder / "reference.safetensors", build_reference(model, data.train.rows) | fingerprints
+    )
 
 
 def save_result(

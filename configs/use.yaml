@@ -1,0 +1,15 @@
+# predict, embed, outliers, reconstruct, sample and export. See docs/models.md.
+model: null
+data:
+  path: null
+  sheet: null
+  decimal: auto
+  layout: auto
+out: null
+block: top
+pretrained: false
+blanks_only: false
+count: 64
+seed: 0
+device: cpu
+imports: []

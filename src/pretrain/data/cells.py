@@ -1,0 +1,80 @@
+"""What the text in a table's cells means: numbers, dates and gaps, however people write them."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+Decimal = Literal["point", "comma"]
+DECIMALS: tuple[Decimal, ...] = ("point", "comma")
+
+# In a column of categories "NA" may be North America, so only these are gaps there.
+BLANKS = ["", "?"]
+NO_NUMBER = [
+    *BLANKS,
+    *["na", "n/a", "n.a.", "nan", "null", "none", "missing", "-", "--", "–", "—", "."],
+    *["inf", "+inf", "-inf", "infinity", "-infinity", "#n/a", "#div/0!", "#value!", "#num!"],
+]
+_SPACES = " \u00a0\u202f'\u2019"
+_MARKS: dict[Decimal, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
+_PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?"
+_DATE_FORMATS = ["ISO8601"] + [
+    day + year + time
+    for day in ("%d/%m/", "%d.%m.", "%d-%m-", "%m/%d/", "%m-%d-")
+    for year in ("%Y", "%y")
+    for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+]
+
+
+def has_no_number(cells: pd.Series) -> np.ndarray:
+    return cells.str.lower().isin(NO_NUMBER).to_numpy()
+
+
+def to_numbers(cells: pd.Series, decimal: Decimal) -> np.ndarray:
+    """NaN wherever a cell is not a number. A currency sign is dropped, and 12% is 0.12."""
+    values = np.full(len(cells), np.nan)
+    mark, grouping = _MARKS[decimal]
+    # Most columns need nothing but a cast.
+    plain = cells.str.fullmatch(_PLAIN if decimal == "point" else r"[+-]?\d+").to_numpy()
+    values[plain] = _cast(cells[plain])
+    if plain.all():
+        return values
+
+    text = cells[~plain].str.replace("−", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+    signs = text.str.replace("[^$€£¥]", "", regex=True)
+    if len(set(signs.unique()) - {""}) == 1:
+        text = text.str.replace(f"[{_SPACES}]?[$€£¥][{_SPACES}]?", "", regex=True)
+    percent = text.str.endswith("%").to_numpy()
+    text = text.str.replace(f"[{_SPACES}]?%$", "", regex=True)
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{grouping}{_SPACES}]\d{{3}})+)"
+    valid = text.str.fullmatch(rf"[+-]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?")
+    digits = (
+        text[valid].str.replace(f"[{grouping}{_SPACES}]", "", regex=True).str.replace(mark, ".")
+    )
+    found = np.full(len(text), np.nan)
+    found[valid.to_numpy()] = _cast(digits)
+    values[~plain] = np.where(percent, found / 100, found)
+    return values
+
+
+def _cast(digits: pd.Series) -> np.ndarray:
+    return digits.str.removeprefix("+").astype("float64[pyarrow]").to_numpy(float)
+
+
+def look_like_dates(cells: pd.Series) -> np.ndarray:
+    return cells.str.fullmatch(_DATE).to_numpy()
+
+
+def to_days(cells: pd.Series) -> list[np.ndarray]:
+    """Days since 1970 under each way of reading the dates that reads most of them."""
+    readings, first = [], cells[~has_no_number(cells)][:20]
+    for layout in _DATE_FORMATS:
+        # A few cells tell whether a format is worth trying on all.
+        if pd.to_datetime(first, errors="coerce", utc=True, format=layout).notna().any():
+            times = pd.to_datetime(cells, errors="coerce", utc=True, format=layout)
+            readings.append(
+                (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy() / 86400
+            )
+    most = max((np.isfinite(days).sum() for days in readings), default=0)
+    return [days for days in readings if np.isfinite(days).sum() == most]

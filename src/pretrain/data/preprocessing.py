@@ -1,0 +1,241 @@
+"""From a source's values to a network's input and back: fitted on training rows, saved as JSON."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from pretrain.data import cells
+from pretrain.data.columns import Kind, some
+from pretrain.data.rows import Rows
+from pretrain.data.sources import Source
+from pretrain.data.table import Table
+from pretrain.errors import UserError
+from pretrain.schema import Section
+
+# Statistics come from at most this many values, spread over the training rows.
+MAX_FITTED_VALUES = 2**23
+# Values up to about this many spreads from the median pass unchanged; further ones are drawn in.
+TAIL = 3
+NORMAL_IQR = 1.349
+
+
+class ImageInputs(Section):
+    """(pixel − offset) / scale, alike for every pixel."""
+
+    kind: Literal["images"] = "images"
+    shape: tuple[int, ...]
+    offset: float = 0
+    scale: float
+    bounds: tuple[float, float] = (0, 1)
+
+    @property
+    def category_sizes(self) -> tuple[int, ...]:
+        return ()
+
+    @classmethod
+    def fit(cls, rows: Rows) -> Self:
+        """Pixels that are never negative go to [0, 1]; others are standardised."""
+        shape = tuple(rows.values.shape[1:])
+        extremes = torch.cat([torch.stack(x.aminmax()) for x in rows.chunks()])
+        low, high = extremes.min().item(), extremes.max().item()
+        if low >= 0:
+            return cls(shape=shape, scale=high or 1)
+        spread, mean = (s.item() for s in torch.std_mean(_sample(rows).double()))
+        spread = spread or 1
+        bounds = (min(-1, (low - mean) / spread), (high - mean) / spread)
+        return cls(shape=shape, offset=mean, scale=spread, bounds=bounds)
+
+    def values(self, source: Source) -> np.ndarray:
+        pixels = source.inputs
+        if isinstance(pixels, Table) or pixels.shape[1:] != self.shape:
+            raise UserError(f"the model takes images of {_size(self.shape)}; {_holds(source)}")
+        check_finite(pixels, source.origin)
+        white = float(pixels[:1000].max())
+        if self.offset == 0 and (
+            white > 16 * self.scale
+            or (pixels.dtype.kind == "f" and 0 < white <= 1 < self.scale / 16)
+        ):
+            raise UserError(
+                f"the model takes pixels from 0 to {self.scale:g}, and those of {source.origin} "
+                f"reach {white:g}; rescale them"
+            )
+        return pixels
+
+    def __call__(self, values: Tensor) -> Tensor:
+        x = values.float()
+        return (x - self.offset if self.offset else x) / self.scale
+
+    def invert(self, x: Tensor) -> Tensor:
+        return x.clamp(*self.bounds) * self.scale + self.offset
+
+
+class TableInputs(Section):
+    """Numbers first, then one-hot categories.
+
+    A number becomes u = 3·asinh((x − median) / (3·scale)), with 0 for a gap, and then
+    (u − mean) / spread. A gap or an unseen value in a categorical column becomes all zeros.
+    """
+
+    kind: Literal["table"] = "table"
+    # Empty for an array, whose columns are known by position.
+    columns: dict[str, Kind]
+    categories: dict[str, list[str]]
+    median: list[float]
+    scale: list[float]
+    mean: list[float]
+    spread: list[float]
+    bounds: tuple[float, float]
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.columns) or [f"column {k + 1}" for k in range(len(self.median))]
+
+    @property
+    def category_sizes(self) -> tuple[int, ...]:
+        return tuple(map(len, self.categories.values()))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.median) + sum(self.category_sizes),)
+
+    @classmethod
+    def fit(cls, source: Source, columns: Mapping[str, Kind], train: np.ndarray) -> Self:
+        categories, numbers = {}, source.inputs
+        if isinstance(table := source.inputs, Table):
+            for name in (name for name, kind in columns.items() if kind == "categorical"):
+                # One unit even if no training row has a value, so that the column keeps its place.
+                seen = set(table.text(name).iloc[train].unique()) - set(cells.BLANKS)
+                categories[name] = sorted(seen) or [""]
+            numbers = _matrix(table, {n: k for n, k in columns.items() if n not in categories}, {})
+        assert isinstance(numbers, np.ndarray)
+        x = _sample(Rows(numbers).select(torch.from_numpy(train))).double().numpy()
+        frame = pd.DataFrame(np.where(np.isfinite(x), x, np.nan))
+        low, median, high = frame.quantile([0.25, 0.5, 0.75]).fillna(0).to_numpy()
+        # A column that is mostly one value has no spread between its quartiles.
+        deviation = frame.std(ddof=0).fillna(0).to_numpy()
+        scale = np.where(
+            high > low, (high - low) / NORMAL_IQR, np.where(deviation > 0, deviation, 1)
+        )
+        squashed = _squash(torch.from_numpy(x), torch.tensor(median), torch.tensor(scale)).numpy()
+        mean, spread = squashed.mean(0), np.where(squashed.std(0) > 1e-6, squashed.std(0), 1)
+        standard = (squashed - mean) / spread
+        return cls(
+            columns=dict(columns),
+            categories=categories,
+            median=median.tolist(),
+            scale=scale.tolist(),
+            mean=mean.tolist(),
+            spread=spread.tolist(),
+            bounds=(float(standard.min(initial=-1)), float(standard.max(initial=1))),
+        )
+
+    def values(self, source: Source) -> np.ndarray:
+        """For each of `names`, the number (NaN for a gap) or the category's position (-1)."""
+        inputs = source.inputs
+        if isinstance(inputs, Table) and self.columns:
+            values = _matrix(inputs, self.columns, self.categories)
+            for name, codes in zip(self.categories, values[:, len(self.median) :].T, strict=True):
+                if unseen := sorted(set(inputs.text(name)[codes < 0].unique()) - set(cells.BLANKS)):
+                    source.notes.append(
+                        f"not seen in training, so taken as blank in {name}: {some(unseen)}"
+                    )
+            return values
+        if isinstance(inputs, np.ndarray) and not self.columns and inputs.shape[1:] == self.shape:
+            return inputs
+        wanted = (
+            f"a table with {some(self.names)}"
+            if self.columns
+            else f"an array of {self.shape[0]} columns"
+        )
+        raise UserError(f"the model takes {wanted}; {_holds(source)}")
+
+    @cached_property
+    def _statistics(self) -> np.ndarray:
+        return np.array([self.median, self.scale, self.mean, self.spread])
+
+    def __call__(self, values: Tensor) -> Tensor:
+        values = values if values.is_floating_point() else values.double()
+        median, scale, mean, spread = torch.from_numpy(self._statistics).to(values.device)
+        count = len(self.median)
+        parts = [((_squash(values[:, :count], median, scale) - mean) / spread).float()] * bool(
+            count
+        )
+        for k, size in enumerate(self.category_sizes, count):
+            parts.append((values[:, k, None] == torch.arange(size, device=values.device)).float())
+        return torch.cat(parts, dim=1)
+
+    def invert(self, x: Tensor) -> Tensor:
+        """Back to the form of `values`, with the likeliest category of each column."""
+        median, scale, mean, spread = torch.from_numpy(self._statistics).to(x.device)
+        numbers, *groups = x.double().split([len(self.median), *self.category_sizes], dim=1)
+        numbers = (numbers.clamp(*self.bounds) * spread + mean).div(
+            TAIL
+        ).sinh() * TAIL * scale + median
+        return torch.cat([numbers, *(group.argmax(1, keepdim=True) for group in groups)], dim=1)
+
+    def gaps(self, values: Tensor) -> Tensor:
+        count = len(self.median)
+        return torch.cat([~values[:, :count].isfinite(), values[:, count:] < 0], dim=1)
+
+    def frame(self, values: np.ndarray) -> pd.DataFrame:
+        """The inverse of `values`."""
+        columns: dict[str, Any] = {}
+        for (name, kind), column in zip(self.columns.items(), values.T, strict=True):
+            if kind == "categorical":
+                columns[name] = np.array(self.categories[name], object)[column.astype(int)]
+            else:
+                columns[name] = (
+                    pd.to_datetime((column * 86400).round(), unit="s") if kind == "date" else column
+                )
+        return pd.DataFrame(columns)
+
+
+Preprocessing = ImageInputs | TableInputs
+
+
+def check_finite(pixels: np.ndarray, origin: str) -> None:
+    if pixels.dtype.kind == "f" and not all(x.isfinite().all() for x in Rows(pixels).chunks()):
+        raise UserError(f"{origin} has pixels that are NaN or infinite; replace them")
+
+
+def _squash(x: Tensor, median: Tensor, scale: Tensor) -> Tensor:
+    # asinh in fp32, which is all that ONNX runtimes offer.
+    distance = ((x - median) / (TAIL * scale)).clamp(-1e30, 1e30).float()
+    return torch.where(x.isfinite(), TAIL * distance.asinh(), 0)
+
+
+def _sample(rows: Rows) -> Tensor:
+    return rows.spaced(
+        max(500, MAX_FITTED_VALUES // max(1, math.prod(rows.values.shape[1:])))
+    ).tensor()
+
+
+def _matrix(
+    table: Table, columns: Mapping[str, Kind], categories: Mapping[str, list[str]]
+) -> np.ndarray:
+    matrix = np.empty((len(table), len(columns)))
+    for k, (name, kind) in enumerate(columns.items()):
+        if kind == "categorical":
+            matrix[:, k] = pd.Index(categories[name]).get_indexer(table.text(name))
+        else:
+            matrix[:, k] = table.days(name) if kind == "date" else table.numbers(name)
+    return matrix
+
+
+def _size(shape: tuple[int, ...]) -> str:
+    return "×".join(map(str, shape))
+
+
+def _holds(source: Source) -> str:
+    found = (
+        "a table"
+        if isinstance(source.inputs, Table)
+        else f"rows of {_size(source.inputs.shape[1:])}"
+    )
+    return f"{source.origin} holds {found}"

@@ -1,0 +1,187 @@
+"""A trained model, and the operations that both the command line and Python offer on it."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from pretrain.config import Reading
+from pretrain.data.cells import BLANKS
+from pretrain.data.preprocessing import TableInputs
+from pretrain.data.rows import Rows
+from pretrain.data.sources import Source, as_source
+from pretrain.data.table import Table
+from pretrain.errors import UserError
+from pretrain.nets.stack import Network, Stack
+from pretrain.saved.outliers import input_errors, outlier_scores, percentiles
+from pretrain.saved.reader import SavedRun
+from pretrain.seeding import seeded
+from pretrain.training.hardware import choose_device
+from pretrain.training.tasks import Task
+
+# A path, as `data.path` takes it; or a data frame or an array.
+Data: TypeAlias = str | PathLike[str] | pd.DataFrame | np.ndarray | Source
+
+BLAMED_COLUMNS = 3
+FILLING_ROUNDS = 3
+
+
+class Model:
+    def __init__(self, run: SavedRun, device: str = "cpu") -> None:
+        self.run, self.device = run, choose_device(device)
+        self.preprocessing, self.classes = run.preprocessing, run.classes
+        self._modules = nn.ModuleList(filter(None, (run.pretrained, run.network))).to(self.device)
+        self._dtype = torch.float32
+
+    def double(self) -> None:
+        """Compute in float64 from now on."""
+        self._dtype = torch.float64
+        self._modules.double()
+
+    @property
+    def encoder(self) -> nn.Sequential:
+        """A copy of the final stack, in evaluation mode. It takes what `inputs` returns."""
+        return nn.Sequential(*copy.deepcopy(self._stack(pretrained=False))).eval()
+
+    def inputs(self, data: Data) -> Tensor:
+        """The rows as the network takes them."""
+        return self._rows(self.read(data)).tensor()
+
+    def predict(self, data: Data) -> pd.DataFrame:
+        """`prediction`, and for classes a column `p(CLASS)` for each."""
+        task, network = self.supervised()
+        source = self.read(data)
+        output = self._apply(network, source)
+        decoded = task.decode(output).numpy()
+        if self.classes is None:
+            return _with_files(source, {"prediction": decoded})
+        chances = zip(self.classes, output.softmax(1).numpy().T, strict=True)
+        labels = np.array(self.classes, object)[decoded]
+        return _with_files(source, {"prediction": labels, **{f"p({c})": p for c, p in chances}})
+
+    def embed(self, data: Data, block: int | str = "top", pretrained: bool = False) -> np.ndarray:
+        """Flat codes of a block (counted from 1), after fine-tuning unless `pretrained`."""
+        encode = self.encoding(block, pretrained)
+        return self._apply(lambda x: encode(x).flatten(1), self.read(data)).numpy()
+
+    def outliers(self, data: Data) -> pd.DataFrame:
+        """`score`, its `percentile` among training rows and, for tables, the worst `columns`."""
+        source, model, reference = self.read(data), self.run.pretrained, self.run.reference
+        rows = self._rows(source)
+        scores = rows.map(lambda x: outlier_scores(model, reference["codes"], x).cpu()).tensor()
+        found = {
+            "score": scores.numpy(),
+            "percentile": percentiles(scores, reference["scores"]).numpy(),
+        }
+        if isinstance(self.preprocessing, TableInputs) and model.data_family.finds_outliers:
+            found["columns"] = self._blame(rows, self.preprocessing)
+        return _with_files(source, found)
+
+    def reconstruct(self, data: Data, blanks_only: bool = False) -> pd.DataFrame | np.ndarray:
+        """The input, denoised and without gaps, in its own form and units."""
+        source, inputs = self.read(data), self.preprocessing
+        values = inputs.values(source)
+
+        def rebuild(raw: Tensor) -> Tensor:
+            rebuilt = inputs.invert(self.run.pretrained.data_family.reconstruct(self._prepare(raw)))
+            if not isinstance(inputs, TableInputs):
+                return rebuilt
+            gaps = inputs.gaps(raw)
+            # Each round starts from better guesses than the median.
+            for _ in range(FILLING_ROUNDS * bool(gaps.any())):
+                guess = self._prepare(torch.where(gaps, rebuilt, raw))
+                rebuilt = inputs.invert(self.run.pretrained.data_family.reconstruct(guess))
+            return torch.where(gaps, rebuilt, raw) if blanks_only else rebuilt
+
+        rebuilt = Rows(values, self.device).map(rebuild).tensor().cpu().numpy()
+        if isinstance(inputs, TableInputs) and isinstance(source.inputs, Table):
+            return _rewritten(source.inputs, inputs.frame(rebuilt), blanks_only)
+        return source.in_own_form(rebuilt)
+
+    def sample(self, count: int = 64, seed: int = 0) -> pd.DataFrame | np.ndarray:
+        """New rows from a generative family, in the data's units; images are channels first."""
+        with seeded(seed, "sample"), torch.no_grad():
+            sizes = [len(part) for part in torch.arange(count).split(256)]
+            drawn = torch.cat([self.run.pretrained.data_family.sample(size) for size in sizes])
+        values, inputs = self.preprocessing.invert(drawn).cpu().numpy(), self.preprocessing
+        return (
+            inputs.frame(values) if isinstance(inputs, TableInputs) and inputs.columns else values
+        )
+
+    def export(self, path: str | PathLike[str]) -> str:
+        """Write the model as ONNX, check it, and return how its input is to be prepared."""
+        from pretrain.saved.export import export_onnx
+
+        return export_onnx(self.run, Path(path))
+
+    def read(self, data: Data, reading: Reading | None = None) -> Source:
+        return as_source(data, reading or Reading(), self.preprocessing.shape)
+
+    def supervised(self) -> tuple[Task, Network]:
+        if not (self.run.task and self.run.network):
+            raise UserError(
+                "this run saw no labels; fine-tune it with run init=RUN data.target=COLUMN"
+            )
+        return self.run.task, self.run.network
+
+    def encoding(self, block: int | str, pretrained: bool) -> Callable[[Tensor], Tensor]:
+        if block == "latent":
+            model = self.run.pretrained
+            family = list(model.families.values())[-1] if model.families else model.data_family
+            return lambda x: family.latent(model.stack.part(0, family.span.start)(x))
+        stack = self._stack(pretrained)
+        if block != "top" and block not in range(1, len(stack) + 1):
+            raise UserError(f"block={block}: the model has blocks 1 to {len(stack)}")
+        return stack if block == "top" else stack.part(0, int(block))
+
+    def _stack(self, pretrained: bool) -> Stack:
+        return (
+            self.run.pretrained if pretrained else self.run.network or self.run.pretrained
+        ).stack
+
+    def _prepare(self, values: Tensor) -> Tensor:
+        return self.preprocessing(values).to(self._dtype)
+
+    def _rows(self, source: Source) -> Rows:
+        rows = Rows(self.preprocessing.values(source), self.device).map(self._prepare)
+        while source.notes and not source.announced:
+            warnings.warn(source.notes.pop(0), stacklevel=4)
+        return rows
+
+    def _apply(self, function: Callable[[Tensor], Tensor], source: Source) -> Tensor:
+        return self._rows(source).map(lambda x: function(x).cpu()).tensor()
+
+    def _blame(self, rows: Rows, inputs: TableInputs) -> np.ndarray:
+        sizes = torch.tensor([1] * len(inputs.median) + list(inputs.category_sizes))
+        owners = torch.repeat_interleave(sizes).to(self.device)
+
+        def worst(x: Tensor) -> Tensor:
+            errors = input_errors(self.run.pretrained, x)
+            by_column = errors.new_zeros(len(x), len(sizes)).index_add(1, owners, errors)
+            return by_column.topk(min(BLAMED_COLUMNS, len(sizes))).indices.cpu()
+
+        names = np.array(inputs.names, object)[rows.map(worst).tensor().numpy()]
+        return np.array(["; ".join(row) for row in names], object)
+
+
+def _with_files(source: Source, columns: dict[str, Any]) -> pd.DataFrame:
+    return pd.DataFrame(({"file": source.files} if source.files else {}) | columns)
+
+
+def _rewritten(table: Table, rebuilt: pd.DataFrame, blanks_only: bool) -> pd.DataFrame:
+    """The table with its input columns replaced; the others stay as they were."""
+    frame = table.frame.reset_index(drop=True)
+    for name, column in rebuilt.items():
+        if blanks_only and column.dtype.kind not in "fM":
+            # A category that training never saw is still no blank.
+            given = table.text(name).reset_index(drop=True)
+            column = given.mask(given.isin(BLANKS), column)
+        frame[table.find(name)] = column
+    return frame

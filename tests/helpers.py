@@ -4,11 +4,14 @@ import csv
 from functools import cache
 from itertools import pairwise
 
+import numpy as np
+import pandas as pd
 import torch
 from safetensors.torch import load_file
 
 from pretrain.compose import CONFIGS, Composer
 from pretrain.data.dataset import Dataset, Split
+from pretrain.data.load import load_data
 from pretrain.data.preprocessing import ImageInputs
 from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Family, Span
@@ -45,12 +48,13 @@ def conv(shape, *widths, **options):
     return Stack(blocks).double()
 
 
-def family(name, blocks, bounds=UNBOUNDED, **settings):
+def family(name, blocks, bounds=UNBOUNDED, category_sizes=(), **settings):
     """A shipped family with its YAML's settings, in float64."""
     shipped = configure(f"family={name}").family
     kind = locate(shipped.target, Family)
     return kind(
-        Span(blocks, bounds), kind.Settings.parse(shipped.model_extra | settings, "family.")
+        Span(blocks, bounds, 0, category_sizes),
+        kind.Settings.parse(shipped.model_extra | settings, "family."),
     ).double()
 
 
@@ -124,3 +128,21 @@ def same(first, second, prefix=""):
 def read_csv(path):
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def own_data(path, *overrides):
+    return load_data(Composer(CONFIGS / "run.yaml").run([f"data.path={path}", *overrides]))
+
+
+def shop(count=300, seed=0):
+    """A table with a skewed price, a weight and a colour, which together decide the kind."""
+    rng = np.random.default_rng(seed)
+    kind = rng.integers(3, size=count)
+    return pd.DataFrame(
+        {
+            "price": (1500 * np.exp(kind + rng.normal(0, 0.15, count))).round(2),
+            "poids é": (2.5 * kind + rng.normal(0, 0.3, count)).round(4),
+            "colour": np.array(["red", "grün", "sky blue"])[kind],
+            "kind": np.array(["None", "007", "yes, NA"])[kind],
+        }
+    )

@@ -102,3 +102,9 @@ def test_a_failed_run_is_never_dropped_from_a_mean(lost):
     rows = summary({"none": 10, "arm": 1}, {"arm": ("none",)}, lost=(lost, 3))
     assert (rows[lost].mean, rows[lost].failed) == (None, 1)
     assert (rows["arm"].gain, rows["arm"].verdict) == (None, "failed")
+
+
+def test_copies_of_a_test_row_do_not_narrow_the_interval():
+    control, arm = errors(np.random.default_rng(0), 2, 5, 200, 0.02)
+    copied = paired_gain(np.tile(control, 4), np.tile(arm, 4), units=np.tile(np.arange(200) * 3, 4))
+    assert copied == pytest.approx(paired_gain(control, arm))

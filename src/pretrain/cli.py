@@ -1,6 +1,7 @@
 """The `pretrain` command. torch is imported only once the settings have been read and checked."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -70,6 +71,9 @@ def build_parser() -> Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that lacks a character must not cost the result.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = build_parser().parse_intermixed_args(arguments)
         if options.multirun and options.command != "run":

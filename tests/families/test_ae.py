@@ -18,6 +18,7 @@ from helpers import (
 from scipy.linalg import subspace_angles
 from scipy.special import expit, xlogy
 from sklearn.decomposition import PCA
+from torch.nn import functional as F
 
 from pretrain.errors import UserError
 
@@ -97,3 +98,19 @@ def test_unrolling_starts_from_the_layerwise_decoders(digits):
     ):
         torch.testing.assert_close(mirror.weight, greedy.decoder.mirrors[0].weight)
         assert mirror.weight.data_ptr() != greedy.decoder.mirrors[0].weight.data_ptr()
+
+
+def test_each_categorical_column_is_one_softmax_and_a_gap_costs_nothing():
+    numbers, first, second = torch.randn(8, 2), torch.randint(3, (8,)), torch.randint(4, (8,))
+    x = torch.cat([numbers, F.one_hot(first, 3), F.one_hot(second, 4)], dim=1).double()
+    x[0, 5:] = 0
+    ae = family("ae", dense(9, 5), category_sizes=(3, 4))
+    torch.nn.init.normal_(ae.decoder.mirrors[0].bias, std=500)
+    means, logits1, logits2 = ae.autoencode(x).split([2, 3, 4], dim=1)
+    expected = (
+        (means - numbers).square().sum()
+        + F.cross_entropy(logits1, first, reduction="sum")
+        + F.cross_entropy(logits2[1:], second[1:], reduction="sum")
+    )
+    torch.testing.assert_close(total(ae, x), expected / 8)
+    torch.testing.assert_close(ae.reconstruct(x)[:, 5:], logits2.softmax(1))

@@ -3,6 +3,7 @@ import pytest
 import torch
 from helpers import conv, correlated, dense, family, minimise, rows, total
 from scipy.stats import binomtest
+from torch.nn import functional as F
 
 from pretrain.errors import UserError
 from pretrain.seeding import seeded
@@ -97,3 +98,16 @@ def test_reconstruction_adds_no_noise():
 def test_senseless_settings_are_refused(settings, reason):
     with pytest.raises(UserError, match=reason):
         family("dae", dense(8, 3), **settings)
+
+
+@pytest.mark.parametrize("corruption", ["swap", "mask", "gaussian", "salt_pepper"])
+def test_a_categorical_column_is_corrupted_as_one_unit(corruption):
+    kinds = F.one_hot(torch.randint(4, (500,))).double()
+    x = torch.cat([torch.randn(500, 2).double(), kinds], dim=1)
+    dae = family("dae", dense(6, 3), category_sizes=(4,), corruption=corruption, noise=0.4)
+    corrupted, chosen = dae.corrupt(x)
+    assert torch.equal(chosen[:, 2:].all(1), chosen[:, 2:].any(1))
+    assert plausible(chosen[:, 2], 0.4)
+    assert set(corrupted[:, 2:].flatten().tolist()) == {0, 1}
+    expected = torch.ones(500) if corruption == "swap" else ~chosen[:, 2]
+    assert torch.equal(corrupted[:, 2:].sum(1), expected.double())

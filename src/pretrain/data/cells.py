@@ -18,10 +18,15 @@ NO_NUMBER = [
 _SPACES = " \u00a0\u202f'\u2019"
 _MARKS: dict[Decimal, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
 _PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
-_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = (
+    rf"(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]|\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?, )\d{{1,4}}(?:[ T].*)?"
+)
+_DAYS = ["%d/%m/", "%d.%m.", "%d-%m-", "%m/%d/", "%m-%d-"]
+_NAMED_DAYS = ["%d-%b-", "%d %b ", "%d %B ", "%b %d, ", "%B %d, "]
 _DATE_FORMATS = ["ISO8601"] + [
     day + year + time
-    for day in ("%d/%m/", "%d.%m.", "%d-%m-", "%m/%d/", "%m-%d-")
+    for day in _DAYS + _NAMED_DAYS
     for year in ("%Y", "%y")
     for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 ]

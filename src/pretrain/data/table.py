@@ -59,7 +59,7 @@ class Table:
     def text(self, name: str) -> pd.Series:
         """Without padding; a gap is the empty string."""
         column = self.frame[self.find(name)]
-        text = column.astype("string[pyarrow]").fillna("").str.strip()
+        text = column.astype("string[pyarrow]").fillna("").str.replace("\u00a0", " ").str.strip()
         # A column of whole numbers with gaps is stored as floats, and 3.0 must still match 3.
         return text.str.removesuffix(".0") if column.dtype.kind == "f" else text
 

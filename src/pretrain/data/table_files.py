@@ -39,7 +39,7 @@ def read_table(path: Path, sheet: str | None = None, decimal: str = "auto") -> T
             grid = _read_sheet(path, sheet)
         else:
             grid, delimiter = _read_text(path)
-    except (pa.ArrowException, python_calamine.CalamineError, csv.Error) as error:
+    except (pa.ArrowException, python_calamine.CalamineError, csv.Error, clevercsv.Error) as error:
         raise UserError(f"cannot read {path} ({one_line(error)[:200]}); save it again") from error
     return Table(_under_header(grid, path), path.name, decimal, delimiter)
 
@@ -97,7 +97,7 @@ def _read_text(path: Path) -> tuple[pd.DataFrame, str]:
 
 
 def _read_sheet(path: Path, sheet: str | None) -> pd.DataFrame:
-    book = python_calamine.CalamineWorkbook.from_path(path)
+    book = python_calamine.CalamineWorkbook.from_path(path, load_merged_cells=False)
     shown = [
         s.name
         for s in book.sheets_metadata

@@ -7,6 +7,7 @@ families: auto
 # What `auto` means when no arms are named.
 usual_families: [dae, sparse, vae, swwae]
 arms: {}
+control: none
 seeds: 5
 baselines: true
 time_matched: false

@@ -71,6 +71,19 @@ def test_an_arm_that_learns_nothing_in_pretraining_equals_its_control(digits, tm
     torch.testing.assert_close(weights(tmp_path / "a"), weights(tmp_path / "b"))
 
 
+def test_a_joint_loss_of_weight_zero_leaves_the_control(digits, tmp_path):
+    """So neither its noise nor its unlabelled rows reach the network by another way."""
+    common = (*QUICK, "net.batch_norm=true")
+    run(digits, tmp_path / "a", "family=dae", "stages=[joint]", "joint.weight=0", *common)
+    run(digits, tmp_path / "b", "family=none", *common)
+    assert same(weights(tmp_path / "a"), weights(tmp_path / "b"))
+
+
+def test_a_chosen_control_comes_first_and_the_default_must_still_be_beaten():
+    found = arms("families=[ae,dae]", "control=ae")
+    assert [arm.controls for arm in found.values()] == [(), ("none",), ("ae", "none")]
+
+
 def test_every_shipped_family_has_the_controls_supervised_budget():
     found = arms(f"families=[{','.join(FAMILIES)}]")
     assert {arm.config.finetune for arm in found.values()} == {found["none"].config.finetune}

@@ -147,6 +147,27 @@ def test_init_finetunes_the_saved_stack_and_tests_only_on_rows_it_never_saw(runs
     assert done.result["test"]["error"] < 10
 
 
+def test_a_group_that_the_init_run_saw_is_never_tested_on(command):
+    shop(200).assign(ward=np.arange(200) % 10).to_csv("old.csv", index=False)
+    shop(200, seed=1).assign(ward=np.arange(200) % 20).to_csv("new.csv", index=False)
+    common = ("data.group=ward", "data.target=kind", *SMALL, *BRIEF)
+    first = command("run", "data.path=old.csv", "data.test_share=0", *common).folder
+    done = command("run", f"init={first}", "data.path=new.csv", "data.test_share=0.9", *common)
+    assert done.result["test"]["rows"] == 100
+
+
+def test_filling_blanks_leaves_every_other_cell_as_typed(runs, command):
+    lines = ["price,poids é,colour,note", "$1500,0.10,mauve,+ve", ",5.00,sky blue,007"]
+    Path("t.csv").write_text("\n".join(lines), encoding="utf-8")
+    command(
+        "reconstruct", f"model={runs}/no target", "data.path=t.csv", "blanks_only=true", out="f.csv"
+    )
+    written = Path("f.csv").read_text(encoding="utf-8").splitlines()
+    price, _, rest = written[2].partition(",")
+    assert [*written[:2], f",{rest}"] == lines
+    assert float(price) > 3000
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("net", ["mlp", "conv"])
 def test_every_family_reloads_and_finds_outliers(family, net, digits, command):

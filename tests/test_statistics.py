@@ -101,7 +101,10 @@ def test_one_seed_gives_no_interval_and_no_winner():
 def test_a_failed_run_is_never_dropped_from_a_mean(lost):
     rows = summary({"none": 10, "arm": 1}, {"arm": ("none",)}, lost=(lost, 3))
     assert (rows[lost].mean, rows[lost].failed) == (None, 1)
-    assert (rows["arm"].gain, rows["arm"].verdict) == (None, "failed")
+    assert (rows["arm"].gain, rows["arm"].verdict) == (
+        None,
+        "failed" if lost == "arm" else "unclear",
+    )
 
 
 def test_copies_of_a_test_row_do_not_narrow_the_interval():

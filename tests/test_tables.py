@@ -7,6 +7,7 @@ import torch
 from helpers import own_data, shop
 
 from pretrain.data.cells import to_numbers
+from pretrain.data.sources import as_source
 from pretrain.data.table_files import read_table
 from pretrain.errors import UserError
 
@@ -83,7 +84,15 @@ def test_numbers_read_back_in_any_style(seed):
         ("a;b\n1.234;x\n2.345;y\n", r"row 2, column a: '1\.234' may have decimals or thousands"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "row 3: 3 cells under a header of 2"),
         ("a,A\n1,2\n3,4\n", "two columns named A"),
-        ("1.5,0.2,7\n3,4,5\n", "holds numbers, not names"),
+        ("1.5,0.2,7\n3,4,5\n", "holds values, not names"),
+        ("red,S,1.5\nred,M,2\nblue,S,3\n", "holds values, not names"),
+        ('a,b,c\n1,2,x\n3,4,"big\n5,6,y\n7,8,z\n', "row 3: a quote is not closed"),
+        ("a,b\nx,1\ny,2\nTotal,3\n", "row 4 holds totals"),
+        ("a,b\n" + "".join(f"{k}.5 kg,{k % 2}\n" for k in range(30)), "'0.5 kg' is not a number"),
+        (
+            "a,b\n" + "".join(f"{k if k % 3 else 'unknown'},1\nunknown,2\n" for k in range(60)),
+            "not a number",
+        ),
         ("a,b\n", "no rows"),
         ("\n\n", "is empty"),
         ("a,b\n01/02/2024,1\n03/04/2024,2\n", "day or month first"),
@@ -94,6 +103,35 @@ def test_what_cannot_be_read_safely_is_refused_with_the_cause(text, message, tmp
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(UserError, match=message):
         own_data("t.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("# of rooms,city\n1,x\n2,y\n", ["# of rooms", "city"]),
+        ("colour,size,\nr,S,4.5\ng,M,2\n", ["colour", "size", "column 3"]),
+        (",a\nr0,5.5\nr1,2\n", ["column 1", "a"]),
+        ("Exported,2024-01-05\na,b\n1,2\n3,4\n", ["a", "b"]),
+        ("# made by hand, twice\na,b\n1,2\n3,4\n", ["a", "b"]),
+        ("a,b\n1,2,\n3,4,\n", ["a", "b"]),
+        ("a,b,\n1,2\n3,4\n", ["a", "b"]),
+        ('a,b\n1,"two\nlines"\n3,x\n', ["a", "b"]),
+        ("2023,2024,2025\n1,5,2\n3,4,1\n", ["2023", "2024", "2025"]),
+        ("a,b\nété,1\nKöln,2\n", ["a", "b"]),
+    ],
+)
+def test_the_header_is_found_and_no_row_is_lost(text, names, tmp_path):
+    (tmp_path / "t.csv").write_text(text, encoding="cp1252")
+    table = read_table(tmp_path / "t.csv")
+    assert (table.names, len(table)) == (names, 2)
+
+
+def test_later_files_are_read_with_the_training_files_habits(tmp_path):
+    rows = "".join(f"{k},5;{k + 1:02}/01/2020;{k % 2 == 0}\n" for k in range(20))
+    (tmp_path / "t.csv").write_text(f"a;day;ok\n{rows}")
+    (tmp_path / "new.csv").write_text('a,day,ok\n"1,234",03/04/1970,TRUE\n')
+    values = own_data("t.csv").preprocessing.values(as_source("new.csv"))
+    assert values.tolist() == [[1.234, 92, 1]]
 
 
 def test_the_decimal_mark_can_be_given(tmp_path):
@@ -165,6 +203,7 @@ def test_labels_are_classes_as_typed_and_a_blank_is_no_label():
         ([0.5, 1.5, 2.5], (), None),
         (["1", "1.0", "0"], (), ["0", "1"]),
         (range(300), (), None),
+        (["", "?"] * 147 + list("112234"), (), ["1", "2", "3", "4"]),
     ],
 )
 def test_the_task_follows_the_target_unless_given(values, overrides, classes):

@@ -114,7 +114,7 @@ def test_early_stopping_waits_out_its_patience_and_restores_the_best_weights():
         seen.append(line.weight.clone())
         return next(losses)
 
-    _, _, line, curve = fit_line(validate, epochs=1000, patience=50)
+    _, _, line, curve = fit_line(validate, epochs=1000, patience=2)
     assert [point["validation"] for point in curve] == [3, 1, 2, 2]
     assert torch.equal(line.weight, seen[1])
 
@@ -133,4 +133,4 @@ def test_pretraining_can_stop_early_on_its_held_out_rows(digits, tmp_path):
     result = run(digits, tmp_path / "a", *QUICK, *settings).result
     curve = json.loads((tmp_path / "a" / "curves.json").read_text())["layerwise_1"]
     assert result["stages"][0]["steps"] < 1000
-    assert curve[-1]["validation"] >= min(point["validation"] for point in curve[:-1])
+    assert curve[-1]["validation"] >= min(point.get("validation", 1e9) for point in curve[:-1])

@@ -1,7 +1,7 @@
 _target_: pretrain.families.sparse.SparseAutoencoder
 tied: false
-likelihood: auto
+likelihood: gaussian
 penalty: wta
-sparsity: 0.1
+sparsity: auto
 weight: auto
-decoder_kernel: null
+decoder_kernel: auto

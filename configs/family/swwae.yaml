@@ -2,6 +2,7 @@
 family:
   _target_: pretrain.families.swwae.WhatWhereAutoencoder
   tied: false
+  likelihood: gaussian
   pooling: hard
   beta: 100
   unpool: true

@@ -105,6 +105,8 @@ class Composer:
 
 def plain(config: DictConfig) -> dict[str, Any]:
     values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    if "experiment" in values:
+        raise UserError("an experiment's YAML file must start with the line: # @package _global_")
     return values
 
 

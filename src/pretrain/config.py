@@ -167,6 +167,7 @@ class StudyConfig(Section):
     usual_families: list[str]
     arms: dict[str, Annotated[list[str], OneOrMore]]
     labels: Auto | Annotated[list[Budget], OneOrMore, Field(min_length=1)]
+    control: str
     seeds: PositiveInt
     baselines: bool
     time_matched: bool

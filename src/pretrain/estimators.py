@@ -1,6 +1,7 @@
 """scikit-learn estimators. Each `fit` is one run, as `pretrain run` would do it."""
 
 import tempfile
+import warnings
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -21,11 +22,12 @@ from sklearn.utils.validation import (
 
 import pretrain
 from pretrain.compose import CONFIGS, Composer
-from pretrain.data.own import build_dataset
 from pretrain.data.sources import Source, as_source
 from pretrain.data.table_files import from_frame
+from pretrain.errors import UserError
 from pretrain.folders import claim
 from pretrain.studies.run import Runner
+from pretrain.studies.start import start
 from pretrain.training import plan
 
 # No column of the user's can have this name.
@@ -46,6 +48,7 @@ class _Estimator(base.BaseEstimator):
         widths: Sequence[int] | None = None,
         epochs: float | None = None,
         finetune_epochs: float | None = None,
+        unlabelled: object = None,
         overrides: Sequence[str] = (),
         random_state: int | np.random.RandomState | None = 0,
         out: str | PathLike[str] | None = None,
@@ -54,6 +57,7 @@ class _Estimator(base.BaseEstimator):
         self.widths = widths
         self.epochs = epochs
         self.finetune_epochs = finetune_epochs
+        self.unlabelled = unlabelled
         self.overrides = overrides
         self.random_state = random_state
         self.out = out
@@ -105,15 +109,20 @@ class _Estimator(base.BaseEstimator):
 
     def _fit(self, source: Source, targets: np.ndarray | None = None) -> Self:
         config = Composer(CONFIGS / "run.yaml").run(self._overrides())
+        if config.data.unlabelled or config.data.path or config.data.target:
+            raise UserError("give the data to fit, and the mark of a missing label as `unlabelled`")
         if targets is not None:
             check_consistent_length(range(len(source)), targets)
             source.annotations = from_frame(pd.DataFrame({TARGET: targets}), "y")
             source.usual_target = TARGET
-        data = build_dataset([source], config.data)
+        config, data, initial = start(config, source)
+        for note in data.notes:
+            if note.startswith("dropped"):
+                warnings.warn(note, stacklevel=3)
         with tempfile.TemporaryDirectory() as scratch:
             folder = claim(Path(self.out or scratch), "run")
             config = plan.resolve(config, data)
-            Runner(data).run(config, folder)
+            Runner(data, initial=initial).run(config, folder)
             self.model_ = pretrain.load(folder, config.device)
         # A row's result then does not depend, even by rounding, on the rows that come with it.
         self.model_.double()
@@ -136,7 +145,7 @@ class PretrainTransformer(base.ClassNamePrefixFeaturesOutMixin, base.Transformer
 
 
 class _Supervised(_Estimator):
-    """A row whose y is NaN or None has no label, and serves pretraining only."""
+    """A row whose y is NaN, None or `unlabelled` has no label, and serves pretraining only."""
 
     def _labels(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
         if y is None:
@@ -151,6 +160,8 @@ class _Supervised(_Estimator):
             warn=True,
         )
         known = ~pd.isna(y)
+        if self.unlabelled is not None:
+            known[known] = y[known] != self.unlabelled
         labels = np.array(y[known].tolist()) if y.dtype == object else y[known]
         if not known.any() or (labels.dtype.kind == "f" and np.isinf(labels).any()):
             raise ValueError("y has no labels, or an infinite one")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import conv, correlated, dense, family, rows
+from helpers import QUICK, conv, correlated, dense, family, pretrained, rows
 from scipy.linalg import subspace_angles
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.feature_extraction.image import extract_patches_2d
@@ -76,3 +76,12 @@ def test_constant_inputs_leave_finite_weights():
     pca = fitted(blocks, torch.ones(10, 3).double())
     assert blocks(torch.ones(1, 3).double()).isfinite().all()
     assert "0 of 2 units" in pca.notes[0]
+
+
+def test_unrolling_starts_from_the_principal_reconstruction(digits):
+    stages = ("family=pca", "stages=[layerwise,unrolled]", "unrolled.lr=1e-12")
+    records = pretrained(
+        digits, *QUICK, *stages, "net.widths=[16]", "net.activation=linear"
+    ).records
+    errors = [record.held_out["squared_error"] for record in records]
+    assert errors[1] == pytest.approx(errors[0], rel=0.01)

@@ -41,7 +41,7 @@ def test_on_a_dense_stack_it_is_the_same_loss_without_switches():
 
 
 def test_with_both_weights_at_zero_joint_training_is_the_plain_network(digits, tmp_path):
-    common = ("net.widths=[4,8]", "net.batch_norm=false", "labels=50", *BRIEF)
+    common = ("net.widths=[4,8]", "labels=50", *BRIEF)
     zero = ("family=swwae", "family.rec_weight=0", "family.mid_weight=0")
     run(digits, tmp_path / "a", *zero, *common)
     run(digits, tmp_path / "b", "family=none", *common)

@@ -18,4 +18,6 @@ def batch_indices(
     size = min(batch_size, rows)
     positions = torch.arange(steps_per_epoch(rows, size) * size) % rows
     while True:
-        yield from torch.randperm(rows, generator=generator)[positions].to(device).view(-1, size)
+        # Many short epochs at a time, since each copy to a GPU makes the host wait.
+        orders = [torch.randperm(rows, generator=generator) for _ in range(max(1, 4096 // rows))]
+        yield from torch.stack(orders)[:, positions].to(device).view(-1, size)

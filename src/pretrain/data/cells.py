@@ -71,15 +71,14 @@ def look_like_dates(cells: pd.Series) -> np.ndarray:
     return cells.str.fullmatch(_DATE).to_numpy()
 
 
-def to_days(cells: pd.Series) -> list[np.ndarray]:
-    """Days since 1970 under each way of reading the dates that reads most of them."""
-    readings, first = [], cells[~has_no_number(cells)][:20]
+def to_days(cells: pd.Series) -> dict[str, np.ndarray]:
+    """Days since 1970 under each of the formats that read the most cells."""
+    readings, first = {}, cells[~has_no_number(cells)][:20]
     for layout in _DATE_FORMATS:
         # A few cells tell whether a format is worth trying on all.
         if pd.to_datetime(first, errors="coerce", utc=True, format=layout).notna().any():
             times = pd.to_datetime(cells, errors="coerce", utc=True, format=layout)
-            readings.append(
-                (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy() / 86400
-            )
-    most = max((np.isfinite(days).sum() for days in readings), default=0)
-    return [days for days in readings if np.isfinite(days).sum() == most]
+            seconds = (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+            readings[layout] = seconds.to_numpy() / 86400
+    most = max((np.isfinite(days).sum() for days in readings.values()), default=0)
+    return {layout: days for layout, days in readings.items() if np.isfinite(days).sum() == most}

@@ -17,6 +17,7 @@ Kind = Literal["numeric", "date", "categorical"]
 MAX_CATEGORIES = 1000
 # A column with no more values than this may mix numbers and words, as in 2, 3, 4, "5+".
 FEW_VALUES = 20
+_DECORATED_NUMBER = r"[<>~]?[+-]?(?:\d*[.,]\d+ ?\D{0,5}|\d+ \D{1,5})"
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|index|key|no|nr|row|uuid))$|[a-z]I[Dd]$|^(column 1|Unnamed: 0)$"
 )
@@ -60,11 +61,12 @@ def holds_numbers(table: Table, name: str) -> bool:
     if is_number.all() or table.is_typed(name):
         return True
     text, others = table.text(name), ~is_number & ~table.gaps(name)
-    if others.any() and text.nunique() <= FEW_VALUES and text[others].value_counts().min() > 1:
-        return False
-    # A number with the other decimal mark is still no category.
-    numeric = is_number.sum() + text[others].str.fullmatch(r"[+-]?\d*[.,]\d+").sum()
-    return bool(2 * numeric > is_number.sum() + others.sum())
+    if text.nunique() <= FEW_VALUES:
+        slips = not others.any() or text[others].value_counts().min() == 1
+        return bool(slips and is_number.sum() > others.sum())
+    # With the other decimal mark, a unit or a < before it, a number is still no category.
+    numeric = is_number | text.str.fullmatch(_DECORATED_NUMBER).to_numpy()
+    return bool(text[numeric].nunique() > text[others & ~numeric].nunique())
 
 
 def _infer(table: Table, name: str) -> str:
@@ -75,11 +77,13 @@ def _infer(table: Table, name: str) -> str:
         if len(distinct) < 2:
             return "constant" if len(distinct) else "empty"
         unique = len(distinct) == len(values) and (distinct == distinct.round()).all()
-        counts_rows = len(values) >= FEW_VALUES and (np.diff(distinct) == 1).all()
+        counts_rows = (
+            len(values) >= FEW_VALUES and distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
+        )
         return "identifier" if unique and (counts_rows or _ID_NAME.search(name)) else "numeric"
     text = table.text(name)
     filled = text[~text.isin(cells.BLANKS)]
-    if 2 * cells.look_like_dates(filled).sum() > len(filled):
+    if 2 * cells.look_like_dates(filled).sum() > len(filled) and cells.to_days(filled[:20]):
         return "date" if filled.nunique() > 1 else "constant"
     count = filled.nunique()
     if count == 0 or text.nunique() == 1:

@@ -9,17 +9,16 @@ import pandas as pd
 import torch
 
 from pretrain.config import DataConfig
-from pretrain.data import splits
-from pretrain.data.columns import Kind, choose_columns, holds_numbers, some
+from pretrain.data.columns import Kind, choose_columns, some
 from pretrain.data.dataset import Dataset, Split
 from pretrain.data.fingerprints import fingerprint
+from pretrain.data.holdout import Splitter, join_units
 from pretrain.data.preprocessing import ImageInputs, Preprocessing, TableInputs, check_finite
 from pretrain.data.rows import Rows
 from pretrain.data.sources import Source
 from pretrain.data.table import Table
 from pretrain.data.targets import read_targets
 from pretrain.errors import UserError
-from pretrain.seeding import derive
 
 MAX_STORED_BYTES = 2**28
 
@@ -49,18 +48,21 @@ def build_dataset(
 
     targets, classes = np.full(total, np.nan), None
     if target and config.task != "none":
-        parts, classes = read_targets(tables, target, config)
+        if not tables[-1].has(target):
+            raise UserError(f"{sources[-1].origin} has no {target} to score; label it with predict")
+        parts, classes = read_targets(tables, target, config, arrays=not columns)
         targets = np.concatenate(parts)
         notes.append(_describe_target(roles[0], targets, classes))
 
     prints = np.concatenate([fingerprint(source, columns) for source in sources])
-    units = splits.join_units(
-        np.arange(total) if config.split_identical else prints, *_groups(tables, config)
-    )
+    # Each row's own fingerprint, then its group's; a row without a group is a group of its own.
+    keys = np.stack([prints, *_groups(tables, config.group, prints)])
+    units = join_units(np.arange(total) if config.split_identical else prints, *keys[1:])
     strata = (
         targets if classes else np.where(np.isnan(targets) & ~np.isnan(targets).all(), np.nan, 0)
     )
-    seen = np.isin(prints, inherited.fingerprints if inherited else [])
+    known = inherited.fingerprints if inherited else np.empty(0, np.int64)
+    seen = np.isin(keys, known).sum(0) > 0
     splitter = Splitter(config, first.annotations, units, strata, seen, notes)
     given = np.arange(total) >= len(first) if len(sources) > 1 else first.in_test
     train, test = splitter.split(np.arange(total), "test", given)
@@ -82,66 +84,8 @@ def build_dataset(
         classes,
         name=first.origin,
         notes=[*first.notes, *notes, *(note for source in sources[1:] for note in source.notes)],
-        fingerprints=np.union1d(prints[train], inherited.fingerprints)
-        if inherited
-        else prints[train],
+        fingerprints=np.union1d(keys[:, train], known),
     )
-
-
-@dataclass(frozen=True)
-class Splitter:
-    config: DataConfig
-    table: Table
-    units: np.ndarray
-    strata: np.ndarray
-    seen: np.ndarray
-    notes: list[str]
-
-    def split(
-        self, rows: np.ndarray, purpose: str, given: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The training rows and the held-out ones among `rows`; no unit has rows in both."""
-        share = self.config.test_share
-        if given is None and not share:
-            return rows, rows[:0]
-        if given is not None:
-            held = given
-        elif self.config.time:
-            held = splits.latest(self._times(self.config.time)[rows], share)
-        else:
-            parts = self.units[rows], self.strata[rows], self.seen[rows]
-            held = splits.choose_test(*parts, share, derive(0, purpose))
-        test = rows[held & ~self.seen[rows]]
-        train = rows[~held & ~np.isin(self.units[rows], self.units[test])]
-        if left_out := int((held & self.seen[rows]).sum()):
-            self.notes.append(f"left out: {left_out:,} {purpose} rows that the init run trained on")
-        if left_out := int((~held).sum()) - len(train):
-            self.notes.append(
-                f"left out: {left_out:,} training rows that repeat a {purpose} row or its group"
-            )
-        if len(train) < 2 or not len(test):
-            raise UserError(
-                f"no {purpose} rows can be kept apart from training: {self._obstacle(rows)}"
-            )
-        return train, test
-
-    def _obstacle(self, rows: np.ndarray) -> str:
-        if self.seen[rows].any():
-            return "the init run trained on them; give new ones in data.test_path"
-        count = len(np.unique(self.units[rows]))
-        return (
-            f"there are {count:,} distinct rows or groups; add more, check data.target, data.group "
-            "and data.time, or set data.split_identical=true"
-        )
-
-    def _times(self, name: str) -> np.ndarray:
-        table = self.table
-        times = table.numbers(name) if holds_numbers(table, name) else table.days(name)
-        if np.isnan(times).any():
-            table.refuse(
-                name, np.isnan(times), "is no time; a split by time needs one in every row"
-            )
-        return times
 
 
 def _input_columns(
@@ -156,18 +100,22 @@ def _input_columns(
         return {}
     if inherited is None:
         return choose_columns(table, config, roles, notes)
-    columns = getattr(inherited.preprocessing, "columns", {})
-    if config.target and roles[0] in map(table.find, columns):
-        raise UserError(f"{roles[0]} is an input of the init run; pretrain with it in data.ignore")
+    if not (isinstance(inherited.preprocessing, TableInputs) and inherited.preprocessing.columns):
+        raise UserError(f"the init run takes an array, and {source.origin} is a table")
+    columns = inherited.preprocessing.columns
+    inherited.preprocessing.lend_habits(table)
+    barred = {*roles[: bool(config.target)], *map(table.find, config.ignore)}
+    if used := sorted(barred & set(map(table.find, columns))):
+        raise UserError(f"{used[0]} is an input of the init run; pretrain with it in data.ignore")
     return columns
 
 
-def _groups(tables: Sequence[Table], config: DataConfig) -> list[np.ndarray]:
-    if not config.group:
+def _groups(tables: Sequence[Table], name: str | None, fallback: np.ndarray) -> list[np.ndarray]:
+    if not name:
         return []
-    names = pd.concat([table.text(config.group) for table in tables])
-    # A row without a group is a group of its own.
-    return [np.where(names == "", -1 - np.arange(len(names)), names.factorize()[0])]
+    groups = pd.concat([table.text(name) for table in tables])
+    hashes = pd.util.hash_pandas_object(groups, index=False).to_numpy().view(np.int64)
+    return [np.where(groups == "", fallback, hashes)]
 
 
 def _fit(source: Source, columns: dict[str, Kind], train: np.ndarray) -> Preprocessing:
@@ -189,5 +137,5 @@ def _rows(values: np.ndarray, index: np.ndarray, preprocessing: Preprocessing) -
 
 def _describe_target(name: str, targets: np.ndarray, classes: list[str] | None) -> str:
     missing = int(np.isnan(targets).sum())
-    task = f"classification into {some(classes)}" if classes else "regression"
+    task = f"classification into {some(classes)}" if classes else "regression (see data.task)"
     return f"target {name}: {task}" + (f"; {missing:,} rows have no label" if missing else "")

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import PrivateAttr
 from torch import Tensor
 
 from pretrain.data import cells
 from pretrain.data.columns import Kind, some
 from pretrain.data.rows import Rows
 from pretrain.data.sources import Source
-from pretrain.data.table import Table
+from pretrain.data.table import Table, fold
 from pretrain.errors import UserError
 from pretrain.schema import Section
 
@@ -56,14 +56,13 @@ class ImageInputs(Section):
         if isinstance(pixels, Table) or pixels.shape[1:] != self.shape:
             raise UserError(f"the model takes images of {_size(self.shape)}; {_holds(source)}")
         check_finite(pixels, source.origin)
-        white = float(pixels[:1000].max())
-        if self.offset == 0 and (
-            white > 16 * self.scale
-            or (pixels.dtype.kind == "f" and 0 < white <= 1 < self.scale / 16)
-        ):
+        black, white = float(pixels[:1000].min()), float(pixels[:1000].max())
+        as_shares = pixels.dtype.kind == "f" and 0 < white <= 1 < self.scale / 16
+        standardised = black < 0 < white < self.scale / 16
+        if self.offset == 0 and (white > 16 * self.scale or as_shares or standardised):
             raise UserError(
                 f"the model takes pixels from 0 to {self.scale:g}, and those of {source.origin} "
-                f"reach {white:g}; rescale them"
+                f"run from {black:g} to {white:g}; rescale them"
             )
         return pixels
 
@@ -91,6 +90,10 @@ class TableInputs(Section):
     mean: list[float]
     spread: list[float]
     bounds: tuple[float, float]
+    # The training file's, which settle what is ambiguous in a later one.
+    decimal: cells.Decimal
+    date_formats: dict[str, str]
+    _copies: dict[torch.device, Tensor] = PrivateAttr(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -128,6 +131,8 @@ class TableInputs(Section):
         return cls(
             columns=dict(columns),
             categories=categories,
+            decimal=table.decimal if isinstance(table, Table) else "point",
+            date_formats=table.date_formats if isinstance(table, Table) else {},
             median=median.tolist(),
             scale=scale.tolist(),
             mean=mean.tolist(),
@@ -139,6 +144,7 @@ class TableInputs(Section):
         """For each of `names`, the number (NaN for a gap) or the category's position (-1)."""
         inputs = source.inputs
         if isinstance(inputs, Table) and self.columns:
+            self.lend_habits(inputs)
             values = _matrix(inputs, self.columns, self.categories)
             for name, codes in zip(self.categories, values[:, len(self.median) :].T, strict=True):
                 if unseen := sorted(set(inputs.text(name)[codes < 0].unique()) - set(cells.BLANKS)):
@@ -155,13 +161,20 @@ class TableInputs(Section):
         )
         raise UserError(f"the model takes {wanted}; {_holds(source)}")
 
-    @cached_property
-    def _statistics(self) -> np.ndarray:
-        return np.array([self.median, self.scale, self.mean, self.spread])
+    def lend_habits(self, table: Table) -> None:
+        table.usual_decimal = self.decimal
+        table.date_formats = self.date_formats | table.date_formats
+
+    def _statistics(self, device: torch.device) -> Tensor:
+        """Copied to a device once, not for every batch."""
+        if device not in self._copies:
+            rows = [self.median, self.scale, self.mean, self.spread]
+            self._copies[device] = torch.from_numpy(np.array(rows)).to(device)
+        return self._copies[device]
 
     def __call__(self, values: Tensor) -> Tensor:
         values = values if values.is_floating_point() else values.double()
-        median, scale, mean, spread = torch.from_numpy(self._statistics).to(values.device)
+        median, scale, mean, spread = self._statistics(values.device)
         count = len(self.median)
         parts = [((_squash(values[:, :count], median, scale) - mean) / spread).float()] * bool(
             count
@@ -172,7 +185,7 @@ class TableInputs(Section):
 
     def invert(self, x: Tensor) -> Tensor:
         """Back to the form of `values`, with the likeliest category of each column."""
-        median, scale, mean, spread = torch.from_numpy(self._statistics).to(x.device)
+        median, scale, mean, spread = self._statistics(x.device)
         numbers, *groups = x.double().split([len(self.median), *self.category_sizes], dim=1)
         numbers = (numbers.clamp(*self.bounds) * spread + mean).div(
             TAIL
@@ -222,10 +235,22 @@ def _matrix(
     matrix = np.empty((len(table), len(columns)))
     for k, (name, kind) in enumerate(columns.items()):
         if kind == "categorical":
-            matrix[:, k] = pd.Index(categories[name]).get_indexer(table.text(name))
+            matrix[:, k] = _positions(table.text(name), categories[name])
         else:
             matrix[:, k] = table.days(name) if kind == "date" else table.numbers(name)
     return matrix
+
+
+def _positions(text: pd.Series, categories: list[str]) -> np.ndarray:
+    """Failing an exact match, TRUE is True and 2.0 is 2: saving a file again does that."""
+
+    def loosely(value: str) -> str:
+        return fold(value).removesuffix(".0")
+
+    exact = {value: k for k, value in enumerate(categories)}
+    loose = {loosely(value): k for value, k in exact.items()}
+    codes, values = text.factorize()
+    return np.array([exact.get(value, loose.get(loosely(value), -1)) for value in values])[codes]
 
 
 def _size(shape: tuple[int, ...]) -> str:

@@ -76,7 +76,9 @@ def read_source(path: Path, reading: Reading, shape: Sequence[int] | None = None
     suffix = path.suffix.lower()
     try:
         if path.is_dir():
-            return _read_folder(path, reading.image_size, shape)
+            return _read_folder(path, None, reading.image_size, shape)
+        if suffix in image_files.SUFFIXES and path.is_file():
+            return _read_folder(path.parent, [Path(path.name)], reading.image_size, shape)
         if suffix in table_files.SUFFIXES:
             table = table_files.read_table(path, reading.sheet, reading.decimal)
             return Source(path.name, table, table)
@@ -133,6 +135,8 @@ def from_arrays(
     source = Source(
         origin, x, annotations, "y" if annotations.has("y") else None, own_shape=x.shape
     )
+    if unused := [name for name in others if name not in columns or not source.usual_target]:
+        source.notes.append(f"arrays other than X and y: {', '.join(unused)}")
     if x.ndim > 2:
         source.channels_last = x.ndim == 4 and _channels_last(x.shape, layout, shape, origin)
         source.inputs = (
@@ -174,11 +178,13 @@ def _check_pixels(shape: Sequence[int], remedy: str) -> None:
         raise UserError(f"images of {shape[1]}×{shape[2]} exceed {MAX_PIXELS:,} pixels; {remedy}")
 
 
-def _read_folder(folder: Path, side: int | None, shape: Sequence[int] | None) -> Source:
+def _read_folder(
+    folder: Path, files: list[Path] | None, side: int | None, shape: Sequence[int] | None
+) -> Source:
     if shape and len(shape) != 3:
-        raise UserError(f"{folder} is a folder, and the model takes rows of a table")
+        raise UserError(f"{folder} holds images, and the model takes rows of a table")
     notes: list[str] = []
-    files = image_files.list_images(folder, notes)
+    files = files or image_files.list_images(folder, notes)
     tops = {fold(file.parts[0]) for file in files if len(file.parts) > 1}
     split = "train" in tops and tops <= {"train", "test", *VALIDATION_FOLDERS, *UNLABELLED_FOLDERS}
     held = () if not split else ("test",) if "test" in tops else VALIDATION_FOLDERS

@@ -26,6 +26,9 @@ class Table:
         names = [" ".join(str(n).split()) or f"column {k + 1}" for k, n in enumerate(frame.columns)]
         self.frame, self.origin, self.delimiter = frame.set_axis(names, axis=1), origin, delimiter
         self._asked_decimal = decimal
+        # What settles an ambiguous number or date: the habits of the file a model was trained on.
+        self.usual_decimal: cells.Decimal | None = None
+        self.date_formats: dict[str, str] = {}
         self._parsed: dict[str, np.ndarray] = {}
         self._by_fold: dict[str, str] = {}
         for name in names:
@@ -54,11 +57,13 @@ class Table:
 
     def is_typed(self, name: str) -> bool:
         """Whether the file itself stores the column as numbers."""
-        return self.frame[self.find(name)].dtype.kind in "iuf"
+        return self.frame[self.find(name)].dtype.kind in "iufm"
 
     def text(self, name: str) -> pd.Series:
         """Without padding; a gap is the empty string."""
         column = self.frame[self.find(name)]
+        if column.dtype == object:
+            column = column.map(lambda cell: cell.hex() if isinstance(cell, bytes) else cell)
         text = column.astype("string[pyarrow]").fillna("").str.replace("\u00a0", " ").str.strip()
         # A column of whole numbers with gaps is stored as floats, and 3.0 must still match 3.
         return text.str.removesuffix(".0") if column.dtype.kind == "f" else text
@@ -73,7 +78,9 @@ class Table:
         """NaN for a gap, an infinity or a cell that is no number."""
         if name not in self._parsed:
             if self.is_typed(name):
-                values = self.frame[self.find(name)].to_numpy(float, na_value=np.nan)
+                column = self.frame[self.find(name)]
+                column = column.dt.total_seconds() if column.dtype.kind == "m" else column
+                values = column.to_numpy(float, na_value=np.nan)
             else:
                 values = cells.to_numbers(self.text(name), self.decimal)
             self._parsed[name] = np.where(np.isfinite(values), values, np.nan)
@@ -83,12 +90,14 @@ class Table:
         return self._checked(name, self.try_numbers(name), "a number")
 
     def days(self, name: str) -> np.ndarray:
-        readings = cells.to_days(self.text(name)) or [np.full(len(self), np.nan)]
-        for other in readings[1:]:
-            differs = np.abs(other - readings[0]) > 0
+        readings = cells.to_days(self.text(name)) or {"": np.full(len(self), np.nan)}
+        if self.date_formats.get(name) not in readings:
+            self.date_formats[name], days = next(iter(readings.items()))
+            differs = np.any([np.abs(other - days) > 0 for other in readings.values()], axis=0)
             if differs.any():
+                del self.date_formats[name]
                 self.refuse(name, differs, "could be day or month first; write dates as 2024-12-31")
-        return self._checked(name, readings[0], "a date")
+        return self._checked(name, readings[self.date_formats[name]], "a date")
 
     def _checked(self, name: str, values: np.ndarray, kind: str) -> np.ndarray:
         if np.isnan(values).any() and (bad := np.isnan(values) & ~self.gaps(name)).any():
@@ -121,7 +130,11 @@ class Table:
                 continue
             if point.sum() != comma.sum():
                 return "point" if point.sum() > comma.sum() else "comma"
-            doubt = doubt or (name, marked)
+            # Three decimals in every cell are a format, not thousands.
+            fixed = text.str.fullmatch(r"-?\d+\.\d{3}|").all() and len(text) >= 20
+            doubt = doubt or (None if fixed else (name, marked))
+        if doubt and self.usual_decimal:
+            return self.usual_decimal
         if doubt and self.delimiter != ",":
             self.refuse(*doubt, "may have decimals or thousands; set data.decimal=point or comma")
         return "point"

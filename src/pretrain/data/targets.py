@@ -6,21 +6,22 @@ import numpy as np
 import pandas as pd
 
 from pretrain.config import DataConfig
+from pretrain.data.cells import BLANKS
 from pretrain.data.columns import FEW_VALUES, MAX_CATEGORIES, holds_numbers
 from pretrain.data.table import Table
 from pretrain.errors import UserError
 
 
 def read_targets(
-    tables: Sequence[Table], name: str, config: DataConfig
+    tables: Sequence[Table], name: str, config: DataConfig, arrays: bool = False
 ) -> tuple[list[np.ndarray], list[str] | None]:
     """Each table's targets, NaN where there is none, and the classes (None for regression)."""
-    labels = [table.text(name).replace(config.unlabelled or "", "") for table in tables]
+    labels = [table.text(name).replace([*BLANKS, config.unlabelled or ""], "") for table in tables]
     if (labels[0] == "").all():
         raise UserError(
             f"{tables[0].origin} has no label in {name}; fill some in, or use data.task=none"
         )
-    task = _infer_task(tables[0], name, labels[0]) if config.task == "auto" else config.task
+    task = _infer_task(tables[0], name, labels[0], arrays) if config.task == "auto" else config.task
     if task == "regression":
         return [_values(*pair, name) for pair in zip(tables, labels, strict=True)], None
 
@@ -42,14 +43,20 @@ def read_targets(
     return [np.where(number < 0, np.nan, number) for number in numbers], classes
 
 
-def _infer_task(table: Table, name: str, labels: pd.Series) -> str:
-    """Regression for numbers, unless they are a few whole ones, only two, or codes like 007."""
+def _infer_task(table: Table, name: str, labels: pd.Series, arrays: bool) -> str:
+    """Regression for numbers, unless they are class numbers, only two, or codes like 007."""
     if not holds_numbers(table, name) or labels.str.fullmatch(r"0\d+").any():
         return "classification"
     values = table.try_numbers(name)[(labels != "").to_numpy()]
     distinct = np.unique(values[~np.isnan(values)])
-    few = len(distinct) <= min(FEW_VALUES, len(values) / 2) and (distinct == distinct.round()).all()
-    return "classification" if few or len(distinct) <= 2 else "regression"
+    if len(distinct) <= 2:
+        return "classification"
+    repeated = 2 * len(distinct) <= len(values)
+    few = distinct[-1] - distinct[0] < FEW_VALUES or (repeated and len(distinct) <= FEW_VALUES)
+    # Beside an array, 0, 1, 2, … are class numbers however many there are.
+    numbered = arrays and repeated and distinct[0] <= 1 and (np.diff(distinct) == 1).all()
+    whole = (distinct == distinct.round()).all()
+    return "classification" if whole and (few or numbered) else "regression"
 
 
 def _values(table: Table, labels: pd.Series, name: str) -> np.ndarray:

@@ -38,7 +38,7 @@ class Autoencoder(Family):
     def inherit(self, earlier: Sequence[Family]) -> None:
         for family in earlier:
             if isinstance(family, Autoencoder):
-                self.decoder.adopt(family.decoder)
+                self.decoder.adopt(family.decoder, logits=family.likelihood.name == "bernoulli")
 
     def autoencode(self, x: Tensor) -> Tensor:
         """The decoder's output, as means or logits."""

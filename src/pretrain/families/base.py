@@ -42,8 +42,8 @@ class Family(nn.Module):
     """Subclasses define `Settings` and `loss`; the other methods are there to be overridden.
 
     The constructor raises `UserError` for settings that do not suit the span, and it runs once
-    before any training for that purpose. The span's blocks are not submodules: a family's
-    parameters are only its own.
+    before any training for that purpose, on tensors without values. The span's blocks are not
+    submodules: a family's parameters are only its own.
     """
 
     class Settings(Section):

@@ -9,7 +9,7 @@ from torch import Tensor
 from pretrain.config import StageName
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
-from pretrain.families.ae import Autoencoder
+from pretrain.families.ae import STATISTICS_ROWS, Autoencoder
 from pretrain.families.base import Family, Span, per_row
 
 # Beyond these, more rows change little, and the full covariance matrix costs too much.
@@ -50,7 +50,7 @@ class PrincipalComponents(Family):
         if stage == "joint":
             raise UserError("a closed form has no loss to add; use 'stages=[layerwise,finetune]'")
         if stage == "unrolled":
-            return Autoencoder(span, Autoencoder.Settings())
+            return Unrolled(span, Autoencoder.Settings(likelihood="gaussian"))
         return cls(span, settings)
 
     def prepare(self, rows: Rows) -> None:
@@ -104,6 +104,21 @@ class PrincipalComponents(Family):
             return {"squared_error": errors.view(len(x), -1).mean(1)}
 
         return {name: mean.item() for name, mean in rows.mean(residual).items()}
+
+
+class Unrolled(Autoencoder):
+    """Plain reconstruction, from the least-squares way back through each dense block."""
+
+    def prepare(self, rows: Rows) -> None:
+        super().prepare(rows)
+        x = rows.spaced(STATISTICS_ROWS).tensor()
+        for mirror in self.decoder.mirrors:
+            code = mirror.block(x)
+            if code.dim() == 2:
+                inputs, centred = x.flatten(1), code - code.mean(0)
+                mirror.weight.copy_(torch.linalg.pinv(centred, rtol=1e-2) @ inputs)
+                mirror.bias.copy_((inputs - code @ mirror.weight).mean(0).view_as(mirror.bias))
+            x = code
 
 
 def decompose(vectors: Rows, count: int, center: bool) -> tuple[Tensor, Tensor, Tensor]:

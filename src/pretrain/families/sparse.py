@@ -1,10 +1,10 @@
 """Sparse autoencoders: two penalties on the code, and two ways of keeping only its winners."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -12,9 +12,11 @@ from pretrain.errors import UserError
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Span, Terms, batch_loss
 from pretrain.families.likelihood import full_precision
-from pretrain.schema import Auto, OpenFraction
+from pretrain.schema import Auto
 
 DEFAULT_WEIGHT = {"kl": 3.0, "l1": 0.1}
+DEFAULT_SPARSITY = 0.05
+WINNER_KERNEL = 5
 THRESHOLD_MOMENTUM = 0.05
 
 
@@ -32,20 +34,30 @@ class SparseAutoencoder(Autoencoder):
 
     class Settings(Autoencoder.Settings):
         penalty: Literal["kl", "l1", "topk", "wta"]
-        sparsity: OpenFraction
+        sparsity: Annotated[float, Field(gt=0, le=1)] | Auto
         weight: NonNegativeFloat | Auto
-        decoder_kernel: PositiveInt | None
+        decoder_kernel: PositiveInt | Auto | None
 
     threshold: Tensor
 
     def __init__(self, span: Span, settings: Settings) -> None:
         if settings.penalty == "kl" and span.blocks.blocks[-1].activation.bounds != (0, 1):
             raise UserError("family.penalty=kl needs units in [0, 1]; use net.activation=sigmoid")
-        if settings.decoder_kernel and (settings.tied or settings.decoder_kernel % 2 == 0):
+        # One winner per map is sparse already, and must rebuild more than its own window.
+        spatial = settings.penalty == "wta" and len(span.blocks.blocks[0].out_shape) > 1
+        kernel = settings.decoder_kernel
+        if kernel == "auto":
+            kernel = WINNER_KERNEL if spatial and not settings.tied else None
+        if kernel and (settings.tied or kernel % 2 == 0):
             raise UserError("family.decoder_kernel must be odd, and needs family.tied=false")
+        if settings.sparsity == "auto":
+            maps = spatial and len(span.blocks.out_shape) > 1
+            settings = settings.but(sparsity=1.0 if maps else DEFAULT_SPARSITY)
+        if settings.penalty == "kl" and settings.sparsity == 1:
+            raise UserError("family.penalty=kl needs family.sparsity below 1")
         if settings.weight == "auto":
             settings = settings.but(weight=DEFAULT_WEIGHT.get(settings.penalty, 0.0))
-        super().__init__(span, settings, settings.decoder_kernel)
+        super().__init__(span, settings.but(decoder_kernel=kernel), kernel)
         self.register_buffer("threshold", torch.zeros(span.blocks.out_shape[0]))
 
     def sparse_code(self, x: Tensor, progress: float = 1) -> tuple[Tensor, Tensor]:
@@ -94,8 +106,11 @@ class SparseAutoencoder(Autoencoder):
 
     def constrain(self) -> None:
         # Otherwise the code shrinks, the decoder grows, and nothing becomes sparse.
-        if self.settings.penalty == "l1":
-            atoms = self.decoder.mirrors[-1].weight
+        if self.settings.penalty != "l1":
+            return
+        for atoms in (
+            mirror.weight for mirror in self.decoder.mirrors if mirror.weight.requires_grad
+        ):
             axes = tuple(range(1, atoms.dim()))
             atoms /= torch.linalg.vector_norm(atoms, dim=axes, keepdim=True).clamp_min(1e-12)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Span, Terms, batch_loss
-from pretrain.families.likelihood import LikelihoodName, full_precision
+from pretrain.families.likelihood import full_precision
 from pretrain.nets.pooling import Pooling, hard_pool, soft_pool
 
 
@@ -21,7 +21,6 @@ class WhatWhereAutoencoder(Autoencoder):
     """
 
     class Settings(Autoencoder.Settings):
-        likelihood: LikelihoodName = "gaussian"
         pooling: Literal["hard", "soft"]
         beta: NonNegativeFloat
         unpool: bool

@@ -1,6 +1,7 @@
 """The variational autoencoder."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from pretrain.data.rows import CHUNK_VALUES, Rows
 from pretrain.families.ae import Autoencoder
-from pretrain.families.base import Batch, Span, Terms, batch_loss, per_row
+from pretrain.families.base import Batch, Family, Span, Terms, batch_loss, per_row
 from pretrain.families.likelihood import full_precision, gaussian_nll
 
 # A latent unit is active if its mean varies this much over the rows (Burda et al. 2015).
@@ -36,6 +37,15 @@ class VariationalAutoencoder(Autoencoder):
         self.expand = nn.Linear(settings.latent, hidden)
         if self.settings.likelihood == "gaussian":
             self.spread = nn.Parameter(torch.zeros_like(self.decoder.mirrors[0].bias))
+
+    def inherit(self, earlier: Sequence[Family]) -> None:
+        super().inherit(earlier)
+        for family in earlier:
+            if (
+                isinstance(family, VariationalAutoencoder)
+                and family.span.blocks.blocks == self.span.blocks.blocks
+            ):
+                self.load_state_dict(family.state_dict())
 
     def posterior(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """μ and log σ² of q(z|x)."""
@@ -93,7 +103,7 @@ class VariationalAutoencoder(Autoencoder):
     def evaluate(self, rows: Rows) -> dict[str, float]:
         means = rows.map(self.latent).tensor()
         active = int((means.var(0, correction=0) > ACTIVE_VARIANCE).sum())
-        if not active:
+        if not active and len(means) >= 5:
             self.notes.append(
                 "the latent code collapsed: no unit depends on the input; lower family.kl_weight"
             )

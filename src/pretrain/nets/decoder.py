@@ -64,9 +64,19 @@ class Decoder(nn.Module):
     def forward(self, code: Tensor, unpools: Sequence[Unpool | None] = ()) -> Tensor:
         return self.trace(code, unpools)[0]
 
-    def adopt(self, earlier: "Decoder") -> None:
-        """Go on from what an earlier stage's decoder learned about the same blocks."""
+    def adopt(self, earlier: "Decoder", logits: bool) -> None:
+        """Go on from what an earlier stage's decoder learned about the same blocks.
+
+        `logits` says whether its last output was one. If not, and a sigmoid now follows it, the
+        map is passed through the inverse of that sigmoid's tangent.
+        """
         learned = {mirror.block: mirror for mirror in earlier.mirrors}
-        for mirror in self.mirrors:
-            if mirror.block in learned:
-                mirror.load_state_dict(learned[mirror.block].state_dict())
+        for k, mirror in enumerate(self.mirrors):
+            if mirror.block not in learned:
+                continue
+            mirror.load_state_dict(learned[mirror.block].state_dict())
+            squashed = k and self.mirrors[k - 1].block.spec.activation == "sigmoid"
+            was_last = mirror.block is earlier.mirrors[0].block
+            if squashed and was_last and not logits and mirror.own_weight is not None:
+                mirror.own_weight.mul_(4)
+                mirror.bias.mul_(4).sub_(2)

@@ -7,11 +7,17 @@ import torch
 from torch import Tensor
 
 
-def chance(probability: float, shape: Sequence[int], device: torch.device) -> Tensor:
+def chance(
+    probability: float,
+    shape: Sequence[int],
+    device: torch.device,
+    generator: torch.Generator | None = None,
+) -> Tensor:
     """A boolean tensor, each entry true with the given probability (to within 2⁻¹⁶)."""
     size = math.prod(shape)
     # One 64-bit draw serves four entries.
-    words = torch.empty((size + 3) // 4, dtype=torch.int64, device=device).random_(-(2**63), None)
+    words = torch.empty((size + 3) // 4, dtype=torch.int64, device=device)
+    words.random_(-(2**63), None, generator=generator)
     threshold = min(round(probability * 2**16), 2**16 - 1) - 2**15
     return words.view(torch.int16)[:size].view(*shape) < threshold
 
@@ -23,5 +29,5 @@ def chance_like(probability: float, x: Tensor) -> Tensor:
     return chance(probability, x.shape, x.device)
 
 
-def dropout(x: Tensor, rate: float) -> Tensor:
-    return x * chance_like(1 - rate, x) / (1 - rate) if rate else x
+def dropout(x: Tensor, rate: float, generator: torch.Generator | None = None) -> Tensor:
+    return x * chance(1 - rate, x.shape, x.device, generator) / (1 - rate) if rate else x

@@ -1,7 +1,7 @@
 """The stack of blocks whose weights survive pretraining, and the network that adds a head."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from pretrain.config import NetConfig
 from pretrain.errors import UserError
 from pretrain.nets.blocks import Block, BlockSpec, Conv, Dense, Shape
-from pretrain.nets.noise import dropout
 from pretrain.nets.pooling import Pooling, Unpool, hard_pool
 from pretrain.plugins import locate
 from pretrain.seeding import seeded
@@ -60,22 +59,22 @@ class Stack(nn.Module):
 
 
 class Network(nn.Module):
-    """A stack under a linear head. Dropout acts wherever a code enters a dense map."""
+    """A stack under a linear head."""
 
-    def __init__(self, stack: Stack, outputs: int, dropout_rate: float = 0) -> None:
+    def __init__(self, stack: Stack, outputs: int) -> None:
         super().__init__()
         self.stack = stack
         self.head = nn.utils.skip_init(nn.Linear, math.prod(stack.out_shape), outputs)
-        self.dropout_rate = dropout_rate
         # A random head would send random gradients through the pretrained blocks.
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, dropout: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
+        """`dropout` acts wherever a code enters a dense map that is being trained."""
         for index, block in enumerate(self.stack):
             drops = index and block.training and len(block.out_shape) == 1
-            x = block(dropout(x, self.dropout_rate) if drops else x)
-        return self.head(dropout(x.flatten(1), self.dropout_rate if self.head.training else 0))
+            x = block(dropout(x) if drops else x)
+        return self.head(dropout(x.flatten(1)))
 
 
 def build_stack(net: NetConfig, shape: Shape, seed: int) -> Stack:
@@ -96,6 +95,8 @@ def build_stack(net: NetConfig, shape: Shape, seed: int) -> Stack:
                     block = Dense(BlockSpec(*common))
         except (UserError, TypeError) as error:
             raise UserError(f"block {k + 1}: {error}") from error
+        if not (hasattr(block, "linear") and hasattr(block, "out_shape")):
+            raise UserError(f"{net.block} must set `linear` and `out_shape`, as Dense and Conv do")
         blocks.append(block)
         shape = block.out_shape
     return Stack(blocks)

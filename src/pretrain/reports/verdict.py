@@ -47,7 +47,10 @@ def _answer(arms: Mapping[str, Row], measure: str, unit: str) -> str:
         interval = f"{number(best.ci_low)} to {number(best.ci_high)}"
         figures += f" (gain {number(best.gain)}, 95% interval {interval})"
     if not helping:
-        return f"no pretraining clearly beats random initialisation. At best, {figures}."
+        rival = (
+            "its control" if arms[best.control].kind == "pretrained" else "random initialisation"
+        )
+        return f"no pretraining clearly beats {rival}. At best, {figures}."
     others = [row.arm for row in helping if row is not best]
     return f"pretraining helps: {figures}." + (
         f" Also helping: {', '.join(others)}." * bool(others)
@@ -71,9 +74,9 @@ def _caveats(
             )
     scored = [row for row in arms.values() if row.mean is not None]
     best = min(scored, key=lambda row: row.mean or 0, default=None)
-    if best and best.kind == "baseline":
+    if best and best.kind != "pretrained" and any(row.kind == "pretrained" for row in scored):
+        kind = "The classical baseline" if best.kind == "baseline" else "Without any pretraining,"
         sentences.append(
-            f"The classical baseline '{best.arm}' has a lower mean than any network, "
-            f"{number(best.mean)}{unit}."
+            f"{kind} '{best.arm}' has the lowest mean of all, {number(best.mean)}{unit}."
         )
     return sentences

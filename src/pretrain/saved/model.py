@@ -61,10 +61,10 @@ class Model:
         output = self._apply(network, source)
         decoded = task.decode(output).numpy()
         if self.classes is None:
-            return _with_files(source, {"prediction": decoded})
+            return _labelled(data, source, {"prediction": decoded})
         chances = zip(self.classes, output.softmax(1).numpy().T, strict=True)
         labels = np.array(self.classes, object)[decoded]
-        return _with_files(source, {"prediction": labels, **{f"p({c})": p for c, p in chances}})
+        return _labelled(data, source, {"prediction": labels, **{f"p({c})": p for c, p in chances}})
 
     def embed(self, data: Data, block: int | str = "top", pretrained: bool = False) -> np.ndarray:
         """Flat codes of a block (counted from 1), after fine-tuning unless `pretrained`."""
@@ -82,7 +82,7 @@ class Model:
         }
         if isinstance(self.preprocessing, TableInputs) and model.data_family.finds_outliers:
             found["columns"] = self._blame(rows, self.preprocessing)
-        return _with_files(source, found)
+        return _labelled(data, source, found)
 
     def reconstruct(self, data: Data, blanks_only: bool = False) -> pd.DataFrame | np.ndarray:
         """The input, denoised and without gaps, in its own form and units."""
@@ -102,7 +102,8 @@ class Model:
 
         rebuilt = Rows(values, self.device).map(rebuild).tensor().cpu().numpy()
         if isinstance(inputs, TableInputs) and isinstance(source.inputs, Table):
-            return _rewritten(source.inputs, inputs.frame(rebuilt), blanks_only)
+            frame = _rewritten(source.inputs, inputs.frame(rebuilt), blanks_only)
+            return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
         return source.in_own_form(rebuilt)
 
     def sample(self, count: int = 64, seed: int = 0) -> pd.DataFrame | np.ndarray:
@@ -171,17 +172,34 @@ class Model:
         return np.array(["; ".join(row) for row in names], object)
 
 
-def _with_files(source: Source, columns: dict[str, Any]) -> pd.DataFrame:
-    return pd.DataFrame(({"file": source.files} if source.files else {}) | columns)
+def _labelled(data: Data, source: Source, columns: dict[str, Any]) -> pd.DataFrame:
+    """With what tells the rows apart: the images' files, or a data frame's index."""
+    index = data.index if isinstance(data, pd.DataFrame) else None
+    return pd.DataFrame(({"file": source.files} if source.files else {}) | columns, index)
 
 
 def _rewritten(table: Table, rebuilt: pd.DataFrame, blanks_only: bool) -> pd.DataFrame:
-    """The table with its input columns replaced; the others stay as they were."""
-    frame = table.frame.reset_index(drop=True)
-    for name, column in rebuilt.items():
-        if blanks_only and column.dtype.kind not in "fM":
-            # A category that training never saw is still no blank.
-            given = table.text(name).reset_index(drop=True)
-            column = given.mask(given.isin(BLANKS), column)
+    """The table with its input columns replaced, or only their gaps; other cells stay as typed."""
+    frame = table.frame.copy()
+    for name, column in rebuilt.set_axis(frame.index).items():
+        given = frame[table.find(name)]
+        if column.dtype.kind == "M" and ":" not in "".join(table.text(name)[:100]):
+            column = column.dt.round("D")
+        if blanks_only:
+            category = column.dtype.kind not in "fM"
+            gaps = table.text(name).isin(BLANKS).to_numpy() if category else table.gaps(name)
+            if not category and given.dtype.kind == "O":
+                column = _as_typed(column, table, name)
+            column = (
+                given.astype(object).mask(gaps, column).infer_objects() if gaps.any() else given
+            )
         frame[table.find(name)] = column
-    return frame
+    return frame.reset_index(drop=True)
+
+
+def _as_typed(column: pd.Series, table: Table, name: str) -> pd.Series:
+    """Numbers or dates, written as the table writes its own."""
+    if column.dtype.kind == "M":
+        layout = table.date_formats[name]
+        return column.dt.strftime(layout) if "%" in layout else column.astype(str)
+    return column.map(repr).str.replace(".", "," if table.decimal == "comma" else ".")

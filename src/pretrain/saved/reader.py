@@ -21,7 +21,7 @@ from pretrain.data.preprocessing import Preprocessing
 from pretrain.errors import UserError, one_line
 from pretrain.nets.stack import BLOCKS, Network
 from pretrain.saved.records import FORMAT
-from pretrain.training.state import Pretrained
+from pretrain.training.state import Pretrained, outline
 from pretrain.training.tasks import Classification, Regression, Task
 
 
@@ -37,6 +37,8 @@ class SavedRun:
     network: Network | None
     reference: dict[str, Tensor]
     result: dict[str, Any]
+    # The files that it was trained and tested on.
+    data_paths: list[Path]
 
 
 def open_run(folder: Path, imports: Sequence[str] = ()) -> SavedRun:
@@ -44,6 +46,7 @@ def open_run(folder: Path, imports: Sequence[str] = ()) -> SavedRun:
     with _reading(folder / "config.yaml") as path:
         values = yaml.safe_load(path.read_bytes())
         config = ModelConfig.parse({key: values[key] for key in ModelConfig.model_fields})
+        paths = [Path(p) for key in ("path", "test_path") if (p := values["data"][key])]
     for name in {config.family.target, config.net.block} - set(BLOCKS):
         _check_trusted(name, imports)
     with _reading(folder / "preprocessing.json") as path:
@@ -53,8 +56,7 @@ def open_run(folder: Path, imports: Sequence[str] = ()) -> SavedRun:
         task = (Classification if classes else Regression)(**target) if target else None
     with _reading(folder / "pretrained.safetensors") as path:
         # Sizes are checked without memory first, since the config may promise any.
-        with torch.device("meta"):
-            expected = _shapes(Pretrained(config, inputs).state_dict())
+        expected = _shapes(outline(config, inputs).state_dict())
         if _shapes(state := load(path.read_bytes())) != expected:
             raise ValueError("its tensors are not those that config.yaml describes")
         pretrained = _filled(Pretrained(config, inputs), state)
@@ -67,7 +69,7 @@ def open_run(folder: Path, imports: Sequence[str] = ()) -> SavedRun:
     with _reading(folder / "reference.safetensors") as path:
         reference = load(path.read_bytes())
         reference = {name: reference[name] for name in ("scores", "codes", "fingerprints")}
-    return SavedRun(config, inputs, classes, pretrained, task, network, reference, result)
+    return SavedRun(config, inputs, classes, pretrained, task, network, reference, result, paths)
 
 
 def _read_result(folder: Path) -> dict[str, Any]:

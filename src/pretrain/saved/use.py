@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pretrain.config import UseConfig
+from pretrain.data.sources import Source
 from pretrain.data.table import Table
 from pretrain.errors import UserError, say
 from pretrain.folders import claim
@@ -13,78 +14,76 @@ from pretrain.saved.model import Model
 from pretrain.saved.reader import open_run
 from pretrain.saved.writers import ARRAYS, TABLES, write_images, write_result
 
-USUAL_NAMES = {
-    "predict": "predictions.csv",
-    "embed": "codes.npy",
-    "outliers": "scores.csv",
-    "export": "model.onnx",
-}
+FORMATS = (*TABLES, *ARRAYS)
 
 
 def use(command: str, config: UseConfig) -> None:
-    path = config.data.path
-    if path is None and command not in ("sample", "export"):
+    if config.data.path is None and command not in ("sample", "export"):
         raise UserError(f"{command} needs data.path, the file or folder to read")
-    _check_out(command, config)
     model = Model(open_run(config.model, config.imports), config.device)
+    if config.out:
+        _check_out(command, config.out, config.data.path, model.run.data_paths)
+
+    def out(usual_name: str) -> Path:
+        if config.out is None:
+            return claim(None, command) / usual_name
+        config.out.parent.mkdir(parents=True, exist_ok=True)
+        return config.out
+
     if command == "export":
-        out = _out(command, config, USUAL_NAMES[command])
-        for line in model.export(out).split("\n"):
+        for line in model.export(path := out("model.onnx")).split("\n"):
             say(line)
-        say(f"Checked against onnxruntime and saved in {out}")
+        say(f"Checked against onnxruntime and saved in {path}")
         return
     if command == "sample":
         result = model.sample(config.count, config.seed)
-        out = _out(
-            command, config, "samples.csv" if isinstance(result, pd.DataFrame) else "samples.npy"
-        )
-        write_result(out, result)
+        path = out("samples.csv" if isinstance(result, pd.DataFrame) else "samples.npy")
+        write_result(path, result)
     else:
-        assert path
-        result, out = _answer(command, config, model, path)
-    say(f"Saved {len(result):,} rows in {out}")
+        assert config.data.path
+        source = model.read(config.data.path, config.data)
+        source.announced = True
+        result, usual_name = _answer(command, config, model, source)
+        for note in source.notes:
+            say(note)
+        _write(path := out(usual_name), result, source, rebuilt=command == "reconstruct")
+    say(f"Saved {len(result):,} rows in {path}")
 
 
 def _answer(
-    command: str, config: UseConfig, model: Model, path: Path
-) -> tuple[pd.DataFrame | np.ndarray, Path]:
-    source = model.read(path, config.data)
-    source.announced = True
-    options = {"embed": (config.block, config.pretrained), "reconstruct": (config.blanks_only,)}
-    result = getattr(model, command)(source, *options.get(command, ()))
-    for note in source.notes:
-        say(note)
-    if command != "reconstruct":
-        out = _out(command, config, USUAL_NAMES[command])
-        if source.files and command == "embed" and out.suffix.lower() in TABLES:
-            result = (
-                pd.DataFrame(result, source.files).rename(columns=str).reset_index(names="file")
-            )
-        write_result(out, result)
-        return result, out
-    suffix = path.suffix.lower() if path.suffix.lower() in (*TABLES, *ARRAYS) else ".csv"
-    out = _out(command, config, "clean" if source.files else f"clean{suffix}")
-    if source.files and out.suffix.lower() not in (*TABLES, *ARRAYS):
-        write_images(out, result, source.files)
-    else:
-        write_result(out, result, source.inputs if isinstance(source.inputs, Table) else None)
-    return result, out
+    command: str, config: UseConfig, model: Model, source: Source
+) -> tuple[pd.DataFrame | np.ndarray, str]:
+    """The result, and its file's name if the user gave none."""
+    if command == "predict":
+        return model.predict(source), "predictions.csv"
+    if command == "embed":
+        return model.embed(source, config.block, config.pretrained), "codes.npy"
+    if command == "outliers":
+        return model.outliers(source), "scores.csv"
+    suffix = Path(source.origin).suffix.lower()
+    ending = "" if source.files else suffix if suffix in FORMATS else ".csv"
+    return model.reconstruct(source, config.blanks_only), f"clean{ending}"
 
 
-def _check_out(command: str, config: UseConfig) -> None:
-    out, path = config.out, config.data.path
-    if out is None:
-        return
-    if path and out.exists() and path.exists() and out.samefile(path):
-        raise UserError(f"out={out} is the input itself; choose another name")
-    endings = (".onnx",) if command == "export" else (*TABLES, *ARRAYS)
-    to_folder = command == "reconstruct" and path and path.is_dir()
+def _write(path: Path, result: pd.DataFrame | np.ndarray, source: Source, rebuilt: bool) -> None:
+    if source.files and isinstance(result, np.ndarray):
+        if path.suffix.lower() not in FORMATS:
+            write_images(path, result, source.files)
+            return
+        # An array has no place for the files' names.
+        write_result(path.with_suffix(".files.csv"), pd.DataFrame({"file": source.files}))
+    write_result(
+        path, result, source.inputs if rebuilt and isinstance(source.inputs, Table) else None
+    )
+
+
+def _check_out(command: str, out: Path, given: Path | None, trained_on: list[Path]) -> None:
+    for path in filter(None, (given, *trained_on)):
+        if out.exists() and path.exists() and out.samefile(path):
+            raise UserError(f"out={out} is the input itself or the run's data; choose another name")
+    if blocker := next((parent for parent in out.parents if parent.is_file()), None):
+        raise UserError(f"{blocker} is a file, so out cannot be inside it")
+    endings = (".onnx",) if command == "export" else FORMATS
+    to_folder = command == "reconstruct" and given and given.is_dir()
     if not to_folder and (out.suffix.lower() not in endings or out.is_dir()):
         raise UserError(f"out={out} must be a file ending in {', '.join(endings)}")
-
-
-def _out(command: str, config: UseConfig, usual_name: str) -> Path:
-    if config.out is None:
-        return claim(None, command) / usual_name
-    config.out.parent.mkdir(parents=True, exist_ok=True)
-    return config.out

@@ -1,6 +1,5 @@
 """Writing a command's result in the format that its file name asks for."""
 
-import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,17 +10,17 @@ from PIL import Image
 
 from pretrain.data.table import Table
 from pretrain.errors import UserError
-from pretrain.folders import claim, write
+from pretrain.folders import claim, replacing
 
 TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 ARRAYS = (".npy", ".npz")
-# What a spreadsheet would run as a formula: not a lone sign, and not a signed number.
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?![+-]*$|[\d\s.,%$€£¥]*([eE][+-]?\d+)?$)")
+# What a spreadsheet would run. Labels such as +ve, -1 or B- can call nothing, and stay as typed.
+_FORMULA = re.compile(r"[=@\t\r]|[+-].*[(|!]", re.DOTALL)
 
 
 def write_result(path: Path, result: pd.DataFrame | np.ndarray, like: Table | None = None) -> None:
     """A text file takes the delimiter and the decimal mark of `like`."""
-    suffix, content = path.suffix.lower(), io.BytesIO()
+    suffix = path.suffix.lower()
     if suffix in ARRAYS:
         if isinstance(result, pd.DataFrame) and any(
             kind.kind not in "fiu" for kind in result.dtypes
@@ -29,22 +28,23 @@ def write_result(path: Path, result: pd.DataFrame | np.ndarray, like: Table | No
             raise UserError(
                 f"the result has text, which {suffix} cannot hold; use out={path.stem}.csv"
             )
-        np.save(content, result) if suffix == ".npy" else np.savez(content, X=result)
-    else:
-        if isinstance(result, np.ndarray):
-            result = pd.DataFrame(result.reshape(len(result), -1)).rename(columns=str)
+        with replacing(path) as file:
+            np.save(file, result) if suffix == ".npy" else np.savez(file, X=result)
+        return
+    if isinstance(result, np.ndarray):
+        result = pd.DataFrame(result.reshape(len(result), -1)).rename(columns=str)
+    if suffix == ".xlsx" and (len(result) >= 2**20 or result.shape[1] > 2**14):
+        raise UserError(f"the result is too large for a sheet; use out={path.stem}.csv")
+    with replacing(path) as file:
         if suffix == ".parquet":
-            result.to_parquet(content, index=False)
+            result.to_parquet(file, index=False)
         elif suffix == ".xlsx":
-            options = {"strings_to_formulas": False, "strings_to_urls": False}
-            result.to_excel(
-                content, index=False, engine="xlsxwriter", engine_kwargs={"options": options}
-            )
+            options = {"options": {"strings_to_formulas": False, "strings_to_urls": False}}
+            result.to_excel(file, index=False, engine="xlsxwriter", engine_kwargs=options)
         else:
             delimiter = "\t" if suffix == ".tsv" else like.delimiter if like else ","
             mark = "," if like and like.decimal == "comma" else "."
-            _defused(result).to_csv(content, index=False, sep=delimiter, decimal=mark)
-    write(path, content.getbuffer())
+            _defused(result).to_csv(file, index=False, sep=delimiter, decimal=mark)
 
 
 def _defused(frame: pd.DataFrame) -> pd.DataFrame:

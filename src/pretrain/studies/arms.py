@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pretrain.compose import Composer, key_of, split_study
@@ -63,7 +63,7 @@ def compose_study(composer: Composer, overrides: Sequence[str]) -> tuple[StudyCo
             raise UserError(f"arm {name} is never scored; end its stages with finetune or joint")
     if unused:
         raise UserError(f"unknown key {key_of(min(unused))}: no family in this comparison has it")
-    return study, _with_controls(configs, base, no_family, study.time_matched)
+    return study, _with_controls(configs, base, no_family, study)
 
 
 def _definitions(study: StudyConfig) -> dict[str, list[str]]:
@@ -82,11 +82,15 @@ def _definitions(study: StudyConfig) -> dict[str, list[str]]:
     definitions = {name: [f"family={name}"] for name in families if name != CONTROL} | study.arms
     if not definitions and CONTROL not in families:
         raise UserError("there is nothing to compare; give families or arms")
+    if study.control not in (CONTROL, *definitions):
+        raise UserError(
+            f"control={study.control} is no arm; choose from {CONTROL}, {', '.join(definitions)}"
+        )
     return definitions
 
 
 def _with_controls(
-    configs: dict[str, RunConfig], base: RunConfig, no_family: FamilyConfig, time_matched: bool
+    configs: dict[str, RunConfig], base: RunConfig, no_family: FamilyConfig, study: StudyConfig
 ) -> list[Arm]:
     def without_pretraining(config: RunConfig) -> RunConfig:
         unused = {key: getattr(base, key) for key in ("layerwise", "unrolled", "joint")}
@@ -104,8 +108,16 @@ def _with_controls(
         if matched is None:
             controls.append(matched := Arm(f"{CONTROL}({arm.name})", wanted))
         longer = Arm(f"{CONTROL}+time({arm.name})", wanted, time_of=(arm.name, matched.name))
-        rivals = [longer.name] * time_matched + [matched.name, CONTROL]
-        others += [Arm(arm.name, arm.config, tuple(dict.fromkeys(rivals)))] + [
-            longer
-        ] * time_matched
-    return controls + others
+        rivals = (
+            (longer.name, matched.name, CONTROL) if study.time_matched else (matched.name, CONTROL)
+        )
+        others.append(replace(arm, controls=rivals))
+        if study.time_matched:
+            others.append(longer)
+    return [_against(arm, study.control) for arm in controls + others]
+
+
+def _against(arm: Arm, control: str) -> Arm:
+    """Put the user's chosen control first, and name each only once."""
+    chosen = (control,) if arm.controls and control not in (CONTROL, arm.name) else ()
+    return replace(arm, controls=tuple(dict.fromkeys((*chosen, *arm.controls))))

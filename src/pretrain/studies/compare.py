@@ -86,7 +86,9 @@ class Comparison:
         outcome: Outcome | Exception
         try:
             if arm.time_of:
+                planned = plan.planned_steps(config, self.data)[1]
                 config = self._with_time_of(*arm.time_of, config, budget)
+                self.progress.steps += plan.planned_steps(config, self.data)[1] - planned
             outcome = runner.run(config, claim(self.folder / path, "run"))
         except Exception as error:
             outcome = error

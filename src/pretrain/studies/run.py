@@ -46,13 +46,12 @@ class Runner:
     pretrained: dict[str, Pretrained] = field(default_factory=dict)
 
     def run(self, config: RunConfig, folder: Path) -> Outcome:
-        hardware.keep_freed_memory()
         records.save_config(folder, config)
         data = self.data.to(torch.device(config.device))
         key = pretraining_key(config)
         model = copy.deepcopy(self.pretrained.get(key)) or self._untrained(config)
         try:
-            with hardware.threads(config), Board(folder, self.monitor) as board:
+            with hardware.configured(config), Board(folder, self.monitor) as board:
                 if key in self.pretrained:
                     board.replay(model.records)
                 else:
@@ -99,7 +98,7 @@ def _finish_supervised(
     seen = data.labelled(config.labels, config.seed).targets
     task = task_for(data.classes, seen)
     records.save_preprocessing(folder, data, asdict(task))
-    network = Network(model.stack, task.outputs, config.finetune.dropout).to(config.device).eval()
+    network = Network(model.stack, task.outputs).to(config.device).eval()
     # Fine-tuning leaves the decoders behind, so the stack is saved while they still fit it.
     save_first = bool(config.pretraining_stages) and config.supervised_stage == "finetune"
     if save_first:

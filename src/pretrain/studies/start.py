@@ -3,16 +3,25 @@
 from pretrain.config import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.data.load import load_data
-from pretrain.data.own import Inherited
+from pretrain.data.own import Inherited, build_dataset
+from pretrain.data.sources import Source
 from pretrain.errors import UserError
 from pretrain.nets.stack import Stack
 from pretrain.saved.reader import open_run
 
 
-def start(config: RunConfig) -> tuple[RunConfig, Dataset, Stack | None]:
-    """With `init`, the network and the preprocessing are that run's."""
+def start(
+    config: RunConfig, source: Source | None = None
+) -> tuple[RunConfig, Dataset, Stack | None]:
+    """With `init`, the network and the preprocessing are that run's. `source` replaces `data`."""
+
+    def load(inherited: Inherited | None) -> Dataset:
+        if source is None:
+            return load_data(config, inherited)
+        return build_dataset([source], config.data, inherited=inherited)
+
     if config.init is None:
-        return config, load_data(config), None
+        return config, load(None), None
     earlier = open_run(config.init, config.imports)
     net = earlier.config.net
     if config.net.widths not in ("auto", net.widths) or config.net.block not in ("auto", net.block):
@@ -20,4 +29,4 @@ def start(config: RunConfig) -> tuple[RunConfig, Dataset, Stack | None]:
             f"init brings its own network, {net.block} {net.widths}; leave net as it is"
         )
     inherited = Inherited(earlier.preprocessing, earlier.reference["fingerprints"].numpy())
-    return config.but(net=net), load_data(config, inherited), earlier.pretrained.stack
+    return config.but(net=net), load(inherited), earlier.pretrained.stack

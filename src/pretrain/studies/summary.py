@@ -82,7 +82,7 @@ def summarise(
     }
     for row, p in zip(judged, holm([p_values[id(row)] for row in judged]), strict=True):
         if row.gain is None:
-            row.verdict = "failed"
+            row.verdict = row.verdict or "unclear"
         else:
             row.p_adjusted = p
             row.verdict = "unclear" if p >= ALPHA else "helps" if row.gain > 0 else "hurts"

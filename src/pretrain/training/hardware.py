@@ -46,18 +46,31 @@ def autocast(config: RunConfig) -> AbstractContextManager[object]:
 
 
 @contextmanager
-def threads(config: RunConfig) -> Iterator[None]:
+def configured(config: RunConfig) -> Iterator[None]:
+    """The run's threads, and convolutions whose fp32 is not cuDNN's shorter TF32."""
     assert config.threads != "auto"
-    before = torch.get_num_threads()
+    before = torch.get_num_threads(), torch.backends.cudnn.allow_tf32
     torch.set_num_threads(config.threads)
+    torch.backends.cudnn.allow_tf32 = False
+    _keep_freed_memory()
+    _warm_up(config.device)
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(before[0])
+        torch.backends.cudnn.allow_tf32 = before[1]
 
 
 @cache
-def keep_freed_memory() -> None:
+def _warm_up(device: str) -> None:
+    """The first optimiser imports for a second, which must not count as the first arm's time."""
+    weight = torch.ones(1, 1, 1, 1, device=device, requires_grad=True)
+    torch.conv2d(weight, weight).sum().backward()
+    torch.optim.AdamW([weight], fused=True).step()
+
+
+@cache
+def _keep_freed_memory() -> None:
     """glibc hands large temporaries back after every step, and faults them in again in the next."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3

@@ -17,8 +17,12 @@ MAX_STORED_BYTES = 2**28
 CALIBRATION_ROWS = 2000
 
 
+def uses_hints(config: RunConfig, place: Place) -> bool:
+    return config.hints.active and getattr(config, place.section).hints
+
+
 def hinted(rows: Rows, config: RunConfig, place: Place, purpose: str) -> Rows:
-    if not (config.hints.active and getattr(config, place.section).hints):
+    if not uses_hints(config, place):
         return rows
     generator = stream(config.seed, place.section, place.block, purpose, device=config.device)
     return rows.map(partial(apply_hints, hints=config.hints, generator=generator))
@@ -38,6 +42,6 @@ def codes(rows: Rows, below: Stack, store: bool = False) -> Rows:
 
 
 def calibrate_norms(blocks: nn.Module, rows: Rows) -> None:
-    """Replace running statistics gathered on corrupted inputs by those of clean ones."""
+    """Replace running statistics gathered under noise and hints by those of clean ones."""
     torch.optim.swa_utils.update_bn(rows.spaced(CALIBRATION_ROWS).chunks(250), blocks)
     blocks.eval()

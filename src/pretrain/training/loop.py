@@ -1,5 +1,6 @@
 """The one minibatch loop. Every stage of every family trains here."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -95,12 +96,13 @@ def train(job: Job, config: RunConfig, monitor: Monitor) -> list[dict[str, float
         with autocast(config):
             terms = job.loss(index, progress) | penalties(matrices, settings)
         optimiser.zero_grad()
-        torch.autograd.backward(list(terms.values()))
+        functools.reduce(torch.add, terms.values()).backward()
         optimiser.step()
         with torch.no_grad():
             job.constrain()
         recent.append({name: term.detach() for name, term in terms.items()})
-        if step % STEPS_PER_CHECK and step < steps:
+        validates = stopper and (step % epoch_steps == 0 or step == steps)
+        if step % STEPS_PER_CHECK and step < steps and not validates:
             continue
 
         values = {name: torch.stack([t[name] for t in recent]).mean().item() for name in terms}
@@ -112,17 +114,16 @@ def train(job: Job, config: RunConfig, monitor: Monitor) -> list[dict[str, float
                 f"lower {place.section}.lr"
             )
         last_good = _snapshot(trained)
-        epoch = math.ceil(steps / epoch_steps) if step == steps else step // epoch_steps
-        if stopper and epoch > stopper.epoch:
+        if stopper and validates:
             trained.eval()
             # The same noise at every validation, so that only the weights differ.
             with torch.no_grad(), seeded(config.seed, *place, "validation"):
                 values["validation"] = job.validate()
             trained.train()
-            stopper.update(epoch, values["validation"])
+            stopper.update(values["validation"])
         monitor.record(place, step, values)
         curve.append({"step": step, **values})
-        if stopper and stopper.out_of_patience:
+        if stopper and stopper.waited >= stopper.patience:
             break
     if stopper:
         trained.load_state_dict(stopper.best_state)
@@ -135,17 +136,12 @@ class EarlyStopping:
 
     def __init__(self, patience: int, module: nn.Module) -> None:
         self.patience, self.module = patience, module
-        self.epoch = self.best_epoch = 0
-        self.best_loss, self.best_state = math.inf, _snapshot(module)
+        self.best_loss, self.best_state, self.waited = math.inf, _snapshot(module), 0
 
-    def update(self, epoch: int, loss: float) -> None:
-        self.epoch = epoch
+    def update(self, loss: float) -> None:
+        self.waited += 1
         if loss < self.best_loss:
-            self.best_epoch, self.best_loss, self.best_state = epoch, loss, _snapshot(self.module)
-
-    @property
-    def out_of_patience(self) -> bool:
-        return self.epoch - self.best_epoch >= self.patience
+            self.best_loss, self.best_state, self.waited = loss, _snapshot(self.module), 0
 
 
 def _snapshot(module: nn.Module) -> dict[str, Tensor]:

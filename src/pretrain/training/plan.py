@@ -18,7 +18,7 @@ from pretrain.errors import UserError
 from pretrain.nets.stack import Stack
 from pretrain.training import hardware
 from pretrain.training.loop import count_steps
-from pretrain.training.state import Pretrained, family_places
+from pretrain.training.state import outline
 
 CONV_WIDTHS = [32, 64, 128, 128, 128]
 # Weights, gradients, Adam's two moments and the last good checkpoint, in fp32.
@@ -73,12 +73,10 @@ def supervised_rows(config: RunConfig, data: Dataset) -> int:
 
 def planned_steps(config: RunConfig, data: Dataset) -> tuple[int, int]:
     """The most steps that pretraining and the supervised stage will take."""
-    assert config.net.widths != "auto"
-    places = family_places(config, len(config.net.widths) + len(config.net.dense))
     pretraining = sum(
         count_steps(getattr(config, place.stage), pretraining_rows(data))
-        for place in places
-        if place.stage in config.pretraining_stages
+        for place, family in outline(config, data.preprocessing).families.items()
+        if place.stage in config.pretraining_stages and not family.closed_form
     )
     if not config.supervised_stage:
         return pretraining, 0
@@ -120,8 +118,7 @@ def _resolve_hints(hints: HintsConfig, flips: bool, data: Dataset) -> HintsConfi
 
 def _check_network(config: RunConfig, data: Dataset) -> Stack:
     """Build the stack and its objectives without memory, to hear their objections."""
-    with torch.device("meta"):
-        model = Pretrained(config, data.preprocessing)
+    model = outline(config, data.preprocessing)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     needed, memory = (
         parameters * BYTES_PER_PARAMETER,
@@ -170,6 +167,10 @@ def _resolve_finetune(config: RunConfig, data: Dataset, depth: int) -> StageConf
     settings: FinetuneConfig = config.finetune
     if settings.freeze != "all" and settings.freeze > depth:
         raise UserError(f"finetune.freeze={settings.freeze}, but the stack has only {depth} blocks")
+    if settings.freeze in ("all", depth) and config.supervised_stage == "joint":
+        raise UserError(
+            "joint has no block to train when all are frozen; use 'stages=[unrolled,finetune]'"
+        )
     if settings.encoder_lr == "auto":
         settings = settings.but(encoder_lr=settings.lr)
     settings = settings.but(freeze=depth if settings.freeze == "all" else settings.freeze)

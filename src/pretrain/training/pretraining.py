@@ -10,7 +10,7 @@ from pretrain.data.rows import Rows
 from pretrain.data.splits import hold_out
 from pretrain.families.base import Batch, Family
 from pretrain.seeding import seeded, stream
-from pretrain.training.inputs import calibrate_norms, codes, hinted
+from pretrain.training.inputs import calibrate_norms, codes, hinted, uses_hints
 from pretrain.training.loop import Job, Monitor, Place, train
 from pretrain.training.plan import pretraining_rows
 from pretrain.training.state import Pretrained, StageRecord
@@ -23,9 +23,9 @@ def pretrain(model: Pretrained, config: RunConfig, data: Dataset, monitor: Monit
             continue
         began = time.perf_counter()
         below = model.stack.part(0, family.span.start)
-        varied = hinted(fitted, config, place, "hints")
-        clean = codes(fitted, below, store=varied is fitted and not family.closed_form)
-        inputs = clean if varied is fitted else codes(varied, below)
+        varies = uses_hints(config, place)
+        clean = codes(fitted, below, store=not (varies or family.closed_form))
+        inputs = codes(hinted(fitted, config, place, "hints"), below) if varies else clean
         held_inputs = codes(held, below)
         with seeded(config.seed, *place, "training"):
             prepare(model, place, clean)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+import torch
 from torch import nn
 
 from pretrain.config import ModelConfig
@@ -52,6 +53,17 @@ class Pretrained(nn.Module):
         """The last objective whose input is the data itself, or else one that can do nothing."""
         lowest = [family for family in self.families.values() if family.span.start == 0]
         return lowest[-1] if lowest else Family(Span(self.stack, (0, 0)), None)
+
+
+def outline(config: ModelConfig, inputs: Preprocessing) -> Pretrained:
+    """The model with shapes but no values, which takes no memory however large it is."""
+    try:
+        with torch.device("meta"):
+            return Pretrained(config, inputs)
+    except NotImplementedError as error:
+        raise UserError(
+            "a family or block reads a tensor in its constructor; do that in prepare"
+        ) from error
 
 
 def family_places(config: ModelConfig, depth: int) -> list[Place]:

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from pretrain.data.batches import batch_indices
 from pretrain.data.dataset import Dataset, Split
 from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Family, Terms
+from pretrain.nets.noise import dropout
 from pretrain.nets.stack import Network
 from pretrain.seeding import seeded, stream
 from pretrain.training.inputs import calibrate_norms, codes, hinted
@@ -47,8 +49,9 @@ def supervise(
             prepare(model, place, pool)
             job = _with_family(job, family, config, pool)
         record = StageRecord(place, 0, train(job, config, monitor))
-    if family:
-        calibrate_norms(job.rates[0][0], codes(pool, network.stack.part(0, _frozen(config))))
+    # On the labelled rows in every arm, or unlabelled ones would help `joint` through the norms.
+    frozen = _frozen(config)
+    calibrate_norms(network.stack.part(frozen), codes(fitted.rows, network.stack.part(0, frozen)))
     record.seconds = time.perf_counter() - began
     model.records.append(describe(record, family, held, config.seed) if family else record)
 
@@ -66,12 +69,15 @@ def _job(
     network.stack.part(0, _frozen(config)).requires_grad_(False)
     inputs = hinted(fitted.rows, config, place, "hints")
     targets = task.encode(fitted.targets).to(config.device)
+    # A stream of its own, which a family's noise in `joint` leaves as it is in the control.
+    noise = stream(config.seed, place.section, "noise", device=config.device)
+    drop = partial(dropout, rate=settings.dropout, generator=noise)
 
     def loss(index: Tensor, _: float) -> Terms:
         x = inputs[index]
         if settings.input_noise:
-            x = x + settings.input_noise * torch.randn_like(x)
-        return {"supervised": task.loss(network(x), targets[index], settings.label_smoothing)}
+            x = x + settings.input_noise * torch.randn(x.shape, generator=noise, device=x.device)
+        return {"supervised": task.loss(network(x, drop), targets[index], settings.label_smoothing)}
 
     def validate() -> float:
         output = validation.rows.map(network).tensor().cpu()

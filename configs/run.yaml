@@ -39,7 +39,7 @@ out: null
 
 layerwise: &pretraining
   epochs: auto
-  effort: 6
+  effort: 4
   batch_size: 64
   optimizer: adam
   lr: 3e-3
@@ -54,21 +54,22 @@ layerwise: &pretraining
 
 unrolled:
   <<: *pretraining
-  effort: 10
+  effort: 6
 
 finetune:
   <<: *pretraining
-  effort: 30
+  effort: 45
   batch_size: 32
-  weight_decay: 0.05
+  lr: 5e-3
+  weight_decay: auto
   hints: true
   encoder_lr: auto
   freeze: 0
   dropout: 0.3
-  input_noise: 0
+  input_noise: auto
   label_smoothing: 0.1
   validation: 0.2
 
 joint:
   weight: 1
-  batch_size: 64
+  batch_size: 32

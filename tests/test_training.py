@@ -44,9 +44,9 @@ def test_finetuning_starts_from_the_pretrained_weights_at_the_encoders_own_rate(
 
 
 def test_stored_codes_train_like_recomputed_ones(digits, monkeypatch):
-    stored = pretrained(digits, "family=dae", *QUICK)
+    stored = pretrained(digits, "family=dae", *QUICK, "layerwise.epochs=3")
     monkeypatch.setattr(inputs, "MAX_STORED_BYTES", 0)
-    recomputed = pretrained(digits, "family=dae", *QUICK)
+    recomputed = pretrained(digits, "family=dae", *QUICK, "layerwise.epochs=3")
     torch.testing.assert_close(stored.state_dict(), recomputed.state_dict(), atol=1e-4, rtol=0)
 
 

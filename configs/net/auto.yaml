@@ -3,7 +3,7 @@ block: auto
 widths: auto
 dense: []
 activation: relu
-batch_norm: false
-kernel: 3
+batch_norm: auto
+kernel: auto
 pool: 2
 options: {}

@@ -63,8 +63,8 @@ class NetConfig(Section):
     widths: Annotated[list[PositiveInt], OneOrMore, Field(min_length=1)] | Auto
     dense: Annotated[list[PositiveInt], OneOrMore]
     activation: ActivationName | list[ActivationName]
-    batch_norm: bool
-    kernel: PositiveInt | list[PositiveInt]
+    batch_norm: bool | Auto
+    kernel: PositiveInt | list[PositiveInt] | Auto
     pool: PositiveInt | list[PositiveInt]
     options: dict[str, Any]
 
@@ -96,7 +96,7 @@ class StageConfig(Section):
     lr: PositiveFloat
     momentum: Fraction
     schedule: Literal["one_cycle", "constant"]
-    weight_decay: NonNegativeFloat
+    weight_decay: NonNegativeFloat | Auto
     l2: NonNegativeFloat
     weight_elimination: NonNegativeFloat
     elimination_scale: PositiveFloat
@@ -108,7 +108,7 @@ class FinetuneConfig(StageConfig):
     encoder_lr: NonNegativeFloat | Auto
     freeze: NonNegativeInt | Literal["all"]
     dropout: Fraction
-    input_noise: NonNegativeFloat
+    input_noise: NonNegativeFloat | Auto
     label_smoothing: Fraction
     validation: OpenFraction
 

@@ -87,8 +87,12 @@ class Family(nn.Module):
 
     @property
     def finds_outliers(self) -> bool:
-        """Whether `reconstruct` does worse on unusual rows."""
+        """Whether `surprise` is higher for unusual rows."""
         return False
+
+    def surprise(self, x: Tensor) -> Tensor:
+        """Each input's share in a row's outlier score."""
+        return (self.reconstruct(x) - x).square()
 
     def latent(self, x: Tensor) -> Tensor:
         raise UserError("this model has no latent variables; choose a block by its number")

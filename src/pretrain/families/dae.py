@@ -18,6 +18,7 @@ from pretrain.schema import Auto
 
 DEFAULT_NOISE = {"mask": 0.3, "patch": 0.5, "gaussian": 0.3, "salt_pepper": 0.25, "swap": 0.2}
 PATCHES_PER_SIDE = 4
+HALVINGS = 6
 
 
 class DenoisingAutoencoder(Autoencoder):
@@ -34,11 +35,14 @@ class DenoisingAutoencoder(Autoencoder):
         clean_weight: NonNegativeFloat
 
     extremes: Tensor
+    halves: Tensor
 
     def __init__(self, span: Span, settings: Settings) -> None:
         settings = _resolve(settings, span)
         super().__init__(span, settings)
         self.register_buffer("extremes", torch.tensor([0.0, 1.0]))
+        # Drawn once and saved, so that outlier scores never change.
+        self.register_buffer("halves", torch.rand(HALVINGS, span.blocks.in_shape[0]) < 0.5)
 
     def prepare(self, rows: Rows) -> None:
         super().prepare(rows)
@@ -78,6 +82,15 @@ class DenoisingAutoencoder(Autoencoder):
         if weights != (1, 1):
             errors = errors * torch.where(chosen, *weights)
         return {"reconstruction": batch_loss(errors)}
+
+    def surprise(self, x: Tensor) -> Tensor:
+        """A wide denoiser can copy an odd row, so on a table it must guess half of the columns."""
+        if x.dim() > 2:
+            return super().surprise(x)
+        column = self.likelihood.column if isinstance(self.likelihood, Mixed) else slice(None)
+        shown = self.halves[:, column]
+        guesses = (self.reconstruct(x * mask) for mask in (*shown, *~shown))
+        return sum(((guess - x).square() for guess in guesses), x.new_zeros(())) / (2 * len(shown))
 
 
 def _patches(x: Tensor, rate: float, size: int) -> Tensor:

@@ -78,7 +78,7 @@ class Network(nn.Module):
 
 
 def build_stack(net: NetConfig, shape: Shape, seed: int) -> Stack:
-    assert net.widths != "auto"
+    assert net.widths != "auto" and net.batch_norm != "auto"
     kind = BLOCKS.get(net.block) or locate(net.block, Block)
     depth = len(net.widths)
     activations = _per_block("activation", net.activation, depth + len(net.dense))

@@ -20,7 +20,7 @@ from pretrain.data.sources import Source, as_source
 from pretrain.data.table import Table
 from pretrain.errors import UserError
 from pretrain.nets.stack import Network, Stack
-from pretrain.saved.outliers import input_errors, outlier_scores, percentiles
+from pretrain.saved.outliers import outlier_scores, percentiles
 from pretrain.saved.reader import SavedRun
 from pretrain.seeding import seeded
 from pretrain.training.hardware import choose_device
@@ -164,7 +164,7 @@ class Model:
         owners = torch.repeat_interleave(sizes).to(self.device)
 
         def worst(x: Tensor) -> Tensor:
-            errors = input_errors(self.run.pretrained, x)
+            errors = self.run.pretrained.data_family.surprise(x)
             by_column = errors.new_zeros(len(x), len(sizes)).index_add(1, owners, errors)
             return by_column.topk(min(BLAMED_COLUMNS, len(sizes))).indices.cpu()
 

@@ -11,13 +11,9 @@ REFERENCE_CODES = 500
 NEIGHBOURS = 5
 
 
-def input_errors(model: Pretrained, x: Tensor) -> Tensor:
-    return (model.data_family.reconstruct(x) - x).square().flatten(1)
-
-
 def outlier_scores(model: Pretrained, codes: Tensor, x: Tensor) -> Tensor:
     if model.data_family.finds_outliers:
-        return input_errors(model, x).sum(1)
+        return model.data_family.surprise(x).flatten(1).sum(1)
     distances = torch.cdist(model.stack(x).flatten(1), codes.to(x))
     # The nearest is skipped, since for a training row it may be the row itself.
     nearest = distances.topk(min(NEIGHBOURS + 1, len(codes)), largest=False).values

@@ -7,20 +7,18 @@ import torch
 from pretrain.config import (
     FinetuneConfig,
     HintsConfig,
-    NetConfig,
     RunConfig,
     StageConfig,
     StageName,
 )
-from pretrain.data.batches import steps_per_epoch
 from pretrain.data.dataset import Dataset
 from pretrain.errors import UserError
 from pretrain.nets.stack import Stack
 from pretrain.training import hardware
+from pretrain.training.defaults import usual_finetune, usual_net, usual_stage
 from pretrain.training.loop import count_steps
 from pretrain.training.state import outline
 
-CONV_WIDTHS = [32, 64, 128, 128, 128]
 # Weights, gradients, Adam's two moments and the last good checkpoint, in fp32.
 BYTES_PER_PARAMETER = 20
 MAX_HELD_OUT_ROWS = 500
@@ -29,7 +27,7 @@ MAX_HELD_OUT_ROWS = 500
 def resolve(config: RunConfig, data: Dataset) -> RunConfig:
     device = hardware.choose_device(config.device)
     config = config.but(
-        net=_resolve_net(config.net, data),
+        net=usual_net(config.net, data),
         hints=_resolve_hints(config.hints, config.data.flips, data),
         stages=_resolve_stages(config, data),
         device=str(device),
@@ -41,7 +39,7 @@ def resolve(config: RunConfig, data: Dataset) -> RunConfig:
         config = config.but(precision=hardware.choose_precision(device, work))
     rows = pretraining_rows(data)
     config = config.but(
-        **{s: _with_epochs(getattr(config, s), rows) for s in config.pretraining_stages}
+        **{s: usual_stage(getattr(config, s), rows) for s in config.pretraining_stages}
     )
     if config.stages != ["finetune"] and rows < 2:
         raise UserError(
@@ -93,19 +91,6 @@ def _resolve_stages(config: RunConfig, data: Dataset) -> list[StageName]:
         )
     wanted = {"unrolled" if stage == "joint" else stage for stage in config.stages}
     return [stage for stage in ("layerwise", "unrolled") if stage in wanted]
-
-
-def _resolve_net(net: NetConfig, data: Dataset) -> NetConfig:
-    shape = data.preprocessing.shape
-    if net.block == "auto":
-        net = net.but(block="conv" if data.images else "dense")
-    if net.widths != "auto":
-        return net
-    if net.block == "dense" or not data.images:
-        return net.but(widths=[512, 512] if math.prod(shape) > 256 else [256, 256])
-    # Halve the maps until they are 2 or 3 pixels across.
-    depth = min(shape[1:]).bit_length() - 2
-    return net.but(widths=CONV_WIDTHS[:depth]) if depth > 0 else net.but(widths=[32], pool=1)
 
 
 def _resolve_hints(hints: HintsConfig, flips: bool, data: Dataset) -> HintsConfig:
@@ -171,15 +156,6 @@ def _resolve_finetune(config: RunConfig, data: Dataset, depth: int) -> StageConf
         raise UserError(
             "joint has no block to train when all are frozen; use 'stages=[unrolled,finetune]'"
         )
-    if settings.encoder_lr == "auto":
-        settings = settings.but(encoder_lr=settings.lr)
     settings = settings.but(freeze=depth if settings.freeze == "all" else settings.freeze)
-    return _with_epochs(settings, supervised_rows(config, data))
-
-
-def _with_epochs(settings: StageConfig, rows: int) -> StageConfig:
-    """About effort · √rows steps: many passes over a few rows, and at least one over many."""
-    if settings.epochs != "auto":
-        return settings
-    epochs = settings.effort * math.sqrt(rows) / steps_per_epoch(rows, settings.batch_size)
-    return settings.but(epochs=float(max(1, round(epochs))))
+    pretrained = bool(config.pretraining_stages or config.init)
+    return usual_finetune(settings, supervised_rows(config, data), data.images, pretrained)

@@ -24,7 +24,8 @@ def pretrain(model: Pretrained, config: RunConfig, data: Dataset, monitor: Monit
         began = time.perf_counter()
         below = model.stack.part(0, family.span.start)
         varies = uses_hints(config, place)
-        clean = codes(fitted, below, store=not (varies or family.closed_form))
+        reread = getattr(config, place.stage).epochs > 2 and not family.closed_form
+        clean = codes(fitted, below, store=reread and not varies)
         inputs = codes(hinted(fitted, config, place, "hints"), below) if varies else clean
         held_inputs = codes(held, below)
         with seeded(config.seed, *place, "training"):

@@ -66,6 +66,7 @@ def _job(
 ) -> Job:
     settings = config.finetune
     assert settings.encoder_lr != "auto"
+    spread = float(settings.input_noise)
     network.stack.part(0, _frozen(config)).requires_grad_(False)
     inputs = hinted(fitted.rows, config, place, "hints")
     targets = task.encode(fitted.targets).to(config.device)
@@ -75,8 +76,8 @@ def _job(
 
     def loss(index: Tensor, _: float) -> Terms:
         x = inputs[index]
-        if settings.input_noise:
-            x = x + settings.input_noise * torch.randn(x.shape, generator=noise, device=x.device)
+        if spread:
+            x = x + spread * torch.randn(x.shape, generator=noise, device=x.device)
         return {"supervised": task.loss(network(x, drop), targets[index], settings.label_smoothing)}
 
     def validate() -> float:

@@ -1,0 +1,65 @@
+"""What each `auto` stands for. The rules see the kind and the size of the data, never its name."""
+
+import math
+
+from pretrain.config import FinetuneConfig, NetConfig, StageConfig
+from pretrain.data.batches import steps_per_epoch
+from pretrain.data.dataset import Dataset
+from pretrain.training.loop import count_steps
+
+CONV_WIDTHS = [32, 64, 128, 256, 256]
+# Maps at least this many pixels across get 5×5 kernels.
+WIDE_KERNEL_SIDE = 12
+# lr · weight_decay · steps: how often a weight is forgotten over a stage at the peak rate.
+DECAY_LIFETIMES = 8
+MAX_DECAY_PER_STEP = 0.02
+
+
+def usual_net(net: NetConfig, data: Dataset) -> NetConfig:
+    shape = data.preprocessing.shape
+    if net.block == "auto":
+        net = net.but(block="conv" if data.images else "dense")
+    spatial = data.images and net.block != "dense"
+    side = min(shape[1:]) if spatial else 0
+    if net.widths == "auto" and not spatial:
+        net = net.but(widths=[512, 512] if math.prod(shape) > 256 else [256, 256])
+    elif net.widths == "auto":
+        # Blocks that halve the maps while they are more than 2 pixels across.
+        depth = sum(side >> k > 2 for k in range(len(CONV_WIDTHS)))
+        net = net.but(widths=CONV_WIDTHS[:depth]) if depth else net.but(widths=[32], pool=1)
+    if net.kernel == "auto":
+        net = net.but(
+            kernel=[5 if side >> k >= WIDE_KERNEL_SIDE else 3 for k in range(len(net.widths))]
+        )
+    return net.but(batch_norm=spatial) if net.batch_norm == "auto" else net
+
+
+def usual_stage(settings: StageConfig, rows: int) -> StageConfig:
+    """About effort · √rows steps: many passes over a few rows, and at least one over many."""
+    if settings.epochs == "auto":
+        epochs = settings.effort * math.sqrt(rows) / steps_per_epoch(rows, settings.batch_size)
+        settings = settings.but(epochs=float(max(1, round(epochs))))
+    if settings.weight_decay == "auto":
+        per_step = min(MAX_DECAY_PER_STEP, DECAY_LIFETIMES / count_steps(settings, rows))
+        settings = settings.but(weight_decay=_rounded(per_step / settings.lr))
+    return settings
+
+
+def usual_finetune(
+    settings: FinetuneConfig, labels: int, images: bool, pretrained: bool
+) -> StageConfig:
+    if settings.input_noise == "auto":
+        settings = settings.but(
+            input_noise=0.0 if images else _rounded(min(0.3, 3 / math.sqrt(labels)))
+        )
+    if settings.encoder_lr == "auto":
+        # A few labels soon overwrite what a table's stack has learned; many can improve on it.
+        share = min(1, max(0.1, labels / 5000)) if pretrained and not images else 1
+        settings = settings.but(
+            encoder_lr=_rounded(share * settings.lr) if share < 1 else settings.lr
+        )
+    return usual_stage(settings, labels)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")

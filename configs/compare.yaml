@@ -5,7 +5,7 @@ defaults:
 
 families: auto
 # What `auto` means when no arms are named.
-usual_families: [dae, sparse, vae, swwae]
+usual_families: [embedding, sparse, dae]
 arms: {}
 control: none
 seeds: 5

@@ -64,6 +64,7 @@ finetune:
   weight_decay: auto
   hints: true
   encoder_lr: auto
+  encoder_share: auto
   freeze: 0
   dropout: 0.3
   input_noise: auto
@@ -73,3 +74,4 @@ finetune:
 joint:
   weight: 1
   batch_size: 32
+  own_control: false

@@ -36,8 +36,8 @@ def configure(*overrides):
     return Composer(CONFIGS / "run.yaml").run(overrides)
 
 
-def dense(*sizes, activation="relu"):
-    return Stack(Dense(BlockSpec((a,), b, activation)) for a, b in pairwise(sizes)).double()
+def dense(*sizes, **options):
+    return Stack(Dense(BlockSpec((a,), b, **options)) for a, b in pairwise(sizes)).double()
 
 
 def conv(shape, *widths, **options):
@@ -48,23 +48,23 @@ def conv(shape, *widths, **options):
     return Stack(blocks).double()
 
 
-def family(name, blocks, bounds=UNBOUNDED, category_sizes=(), **settings):
+def family(name, blocks, bounds=UNBOUNDED, category_sizes=(), outputs=1, **settings):
     """A shipped family with its YAML's settings, in float64."""
     shipped = configure(f"family={name}").family
     kind = locate(shipped.target, Family)
     return kind(
-        Span(blocks, bounds, 0, category_sizes),
+        Span(blocks, bounds, 0, category_sizes, outputs),
         kind.Settings.parse(shipped.model_extra | settings, "family."),
     ).double()
 
 
 def rows(x):
     """Rows that come out in the type of x."""
-    return Rows(x, CPU, (lambda batch: batch.to(x.dtype),))
+    return Rows(x, x.device, (lambda batch: batch.to(x.dtype),))
 
 
-def terms(objective, x, progress=1.0):
-    return objective.loss(Batch(x, torch.arange(len(x), device=x.device), progress))
+def terms(objective, x, progress=0.0):
+    return objective.loss(Batch(x, rows(x), torch.arange(len(x), device=x.device), progress))
 
 
 def total(objective, x):
@@ -100,7 +100,7 @@ def dataset(x, y, classes=None, test_rows=100):
 
 def untrained(data, *overrides):
     config = plan.resolve(configure(*overrides), data)
-    return config, Pretrained(config, data.preprocessing)
+    return config, Pretrained(config, data.preprocessing, data.classes)
 
 
 def pretrained(data, *overrides):

@@ -65,7 +65,7 @@ def test_budgets_are_nested_within_a_seed_and_differ_between_seeds(digits):
 
 def test_an_arm_that_learns_nothing_in_pretraining_equals_its_control(digits, tmp_path):
     """So the two share their initial weights, rows, batches, hints and dropout."""
-    common = (*QUICK, "net.batch_norm=false")
+    common = (*QUICK, "net.batch_norm=false", "finetune.encoder_share=1")
     run(digits, tmp_path / "a", "family=dae", *common, "layerwise.lr=1e-30")
     run(digits, tmp_path / "b", "family=none", *common)
     torch.testing.assert_close(weights(tmp_path / "a"), weights(tmp_path / "b"))
@@ -84,9 +84,17 @@ def test_a_chosen_control_comes_first_and_the_default_must_still_be_beaten():
     assert [arm.controls for arm in found.values()] == [(), ("none",), ("ae", "none")]
 
 
-def test_every_shipped_family_has_the_controls_supervised_budget():
-    found = arms(f"families=[{','.join(FAMILIES)}]")
-    assert {arm.config.finetune for arm in found.values()} == {found["none"].config.finetune}
+def test_every_shipped_family_has_its_closest_controls_network_and_supervised_budget():
+    found = arms("families=[all]")
+    for arm in (found[name] for name in FAMILIES if name != "none"):
+        control = found[arm.controls[0]]
+        assert (control.kind, arm.controls[-1]) == ("control", "none")
+        assert (arm.config.net, arm.config.hints) == (control.config.net, control.config.hints)
+        assert arm.config.finetune.but(encoder_share=0) == control.config.finetune.but(
+            encoder_share=0
+        )
+    ladder, control = found["ladder"].config, found["none(ladder)"].config
+    assert (control.family, control.joint.weight) == (ladder.family, 0)
 
 
 def test_an_arm_with_another_network_gets_a_matched_control_too():

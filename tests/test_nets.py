@@ -68,7 +68,9 @@ def test_transpose_is_the_adjoint_and_patches_are_the_linear_maps_input(stack):
 
 def test_a_stack_is_the_composition_of_its_blocks():
     overrides = ("net=conv", "net.widths=[3]", "net.dense=[4]", "net.activation=[tanh,sigmoid]")
-    stack = build_stack(configure(*overrides, "net.batch_norm=false").net, (2, 5, 7), seed=0)
+    stack = build_stack(
+        configure(*overrides, "net.batch_norm=false", "net.kernel=3").net, (2, 5, 7), seed=0
+    )
     x, (first, second) = torch.randn(6, 2, 5, 7), (block.linear for block in stack)
     torch.testing.assert_close(
         stack(x), second(F.max_pool2d(first(x).tanh(), 2).flatten(1)).sigmoid()
@@ -76,7 +78,9 @@ def test_a_stack_is_the_composition_of_its_blocks():
 
 
 def test_too_many_poolings_name_the_block_at_which_nothing_is_left():
-    net = configure("net=conv", "net.widths=[4,4,4,4,4,4]").net
+    net = configure(
+        "net=conv", "net.widths=[4,4,4,4,4,4]", "net.kernel=3", "net.batch_norm=false"
+    ).net
     with pytest.raises(UserError, match="block 4: nothing is left"):
         build_stack(net, (1, 8, 8), seed=0)
 

@@ -183,6 +183,20 @@ def test_every_family_reloads_and_finds_outliers(family, net, digits, command):
     assert scores.equals(model.outliers(mixed)["score"])
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_exports_and_rebuilds_or_says_that_it_cannot(family, new, command):
+    run = command(
+        "run", "data.path=new.csv", "data.target=kind", f"family={family}", *SMALL, *BRIEF
+    )
+    assert command("export", f"model={run.folder}", out="m.onnx").status == 0
+    for arguments in (["reconstruct", "data.path=new.csv"], ["sample", "count=60"]):
+        done = command(*arguments, f"model={run.folder}", out="rows.csv")
+        if done.status:
+            assert (done.status, done.err[:20]) == (2, "pretrain: this model")
+        else:
+            assert set(pd.read_csv("rows.csv")["colour"]) <= set(new["colour"])
+
+
 def test_images_come_back_in_the_form_they_came_in(command):
     pixels = (
         np.random.default_rng(0).integers(0, 256, (30, 1, 1, 3), np.uint8).repeat(6, 1).repeat(8, 2)

@@ -106,6 +106,7 @@ class StageConfig(Section):
 
 class FinetuneConfig(StageConfig):
     encoder_lr: NonNegativeFloat | Auto
+    encoder_share: Annotated[float, Field(ge=0, le=1)] | Auto
     freeze: NonNegativeInt | Literal["all"]
     dropout: Fraction
     input_noise: NonNegativeFloat | Auto
@@ -116,6 +117,7 @@ class FinetuneConfig(StageConfig):
 class JointConfig(Section):
     weight: NonNegativeFloat
     batch_size: NonNegativeInt
+    own_control: bool
 
 
 class ModelConfig(Section):

@@ -1,5 +1,6 @@
 """What a family is: an objective over a span of blocks, and whatever else it needs for that."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -27,12 +28,15 @@ class Span:
     start: int = 0
     # The widths of the one-hot columns that end a table's row.
     category_sizes: tuple[int, ...] = ()
+    # How many classes there are; 1 for regression, or without a target.
+    outputs: int = 1
 
 
 @dataclass(frozen=True)
 class Batch:
     x: Tensor
-    # Positions of these rows among those given to `prepare`.
+    # x is rows[index]. In training, these are the rows that `prepare` saw, with any hints.
+    rows: Rows
     index: Tensor
     # Share of the stage's steps that are done, from 0 to 1.
     progress: float = 1.0
@@ -51,6 +55,12 @@ class Family(nn.Module):
 
     # True where `prepare` alone fits the blocks, with no gradient steps.
     closed_form: ClassVar[bool] = False
+    # True where the loss leaves out batch norm, which is then set to change nothing.
+    skips_norm: ClassVar[bool] = False
+    # False where a lower loss is not a better fit, so that it cannot stop training early.
+    loss_measures_fit: ClassVar[bool] = True
+    # True where, in `joint`, `predict` takes the place of the network in the supervised loss.
+    owns_head: ClassVar[bool] = False
 
     def __init__(self, span: Span, settings: Any) -> None:
         super().__init__()
@@ -74,8 +84,19 @@ class Family(nn.Module):
         """Scalar terms, each summed over features and averaged over the batch."""
         raise NotImplementedError
 
+    @property
+    def elements(self) -> int:
+        """How many values the loss is summed over in a row; `joint` divides by this."""
+        return math.prod(self.span.blocks.in_shape)
+
+    def predict(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def constrain(self) -> None:
         """Project the parameters after each step."""
+
+    def finish(self, head: nn.Linear | None) -> None:
+        """Fold what was learned into the blocks or, in `joint`, into the network's head."""
 
     def evaluate(self, rows: Rows) -> dict[str, float]:
         """Scores on held-out rows, in evaluation mode and full precision."""

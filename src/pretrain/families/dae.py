@@ -6,14 +6,13 @@ from typing import Literal
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
-from torch.nn import functional as F
 
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 from pretrain.families.ae import STATISTICS_ROWS, Autoencoder
 from pretrain.families.base import Batch, Span, Terms, batch_loss
 from pretrain.families.likelihood import Mixed
-from pretrain.nets.noise import chance, chance_like
+from pretrain.nets.noise import chance, chance_like, chance_patches
 from pretrain.schema import Auto
 
 DEFAULT_NOISE = {"mask": 0.3, "patch": 0.5, "gaussian": 0.3, "salt_pepper": 0.25, "swap": 0.2}
@@ -59,7 +58,7 @@ class DenoisingAutoencoder(Autoencoder):
         shape, units = ((len(x), mixed.columns), mixed.column) if mixed else (x.shape, slice(None))
 
         if corruption == "patch":
-            chosen = _patches(x, noise, self.settings.patch)
+            chosen = chance_patches(noise, x, self.settings.patch)
         else:
             chosen = chance(noise, shape, x.device)[:, units] if mixed else chance_like(noise, x)
         if corruption == "swap":
@@ -91,13 +90,6 @@ class DenoisingAutoencoder(Autoencoder):
         shown = self.halves[:, column]
         guesses = (self.reconstruct(x * mask) for mask in (*shown, *~shown))
         return sum(((guess - x).square() for guess in guesses), x.new_zeros(())) / (2 * len(shown))
-
-
-def _patches(x: Tensor, rate: float, size: int) -> Tensor:
-    """Squares of a grid, chosen through all channels at once."""
-    count, _, height, width = x.shape
-    cells = chance(rate, (count, 1, math.ceil(height / size), math.ceil(width / size)), x.device)
-    return F.interpolate(cells.float(), scale_factor=size)[..., :height, :width].bool()
 
 
 def _resolve(asked: DenoisingAutoencoder.Settings, span: Span) -> DenoisingAutoencoder.Settings:

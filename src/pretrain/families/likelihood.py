@@ -1,7 +1,8 @@
 """How a decoder's output is scored against its target, element by element."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Literal
 
 import torch
@@ -19,6 +20,13 @@ MIN_RATE = 0.01
 def full_precision(x: Tensor) -> Tensor:
     """Losses are never taken in bf16."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+@contextmanager
+def exact() -> Iterator[None]:
+    """Keep matrix products out of bf16, where an iteration or a small difference needs them."""
+    with torch.autocast("cuda" if torch.is_autocast_enabled("cuda") else "cpu", enabled=False):
+        yield
 
 
 def gaussian_nll(squared_error: Tensor, log_variance: Tensor) -> Tensor:
@@ -44,6 +52,13 @@ class Likelihood(nn.Module):
         """The inverse of `expected`."""
         return mean
 
+    def energy(self, x: Tensor) -> Tensor:
+        """What −log p(x) has besides −output·x, apart from a constant."""
+        return x.square() / 2
+
+    def draw(self, output: Tensor) -> Tensor:
+        return output + torch.randn_like(output)
+
 
 class Bernoulli(Likelihood):
     """The output is a logit, and its error the cross-entropy."""
@@ -59,6 +74,12 @@ class Bernoulli(Likelihood):
 
     def output_for(self, mean: Tensor) -> Tensor:
         return mean.logit(eps=MIN_RATE)
+
+    def energy(self, x: Tensor) -> Tensor:
+        return x.new_zeros(())
+
+    def draw(self, output: Tensor) -> Tensor:
+        return (torch.rand_like(output) < output.sigmoid()).to(output.dtype)
 
 
 class Mixed(Likelihood):
@@ -77,11 +98,16 @@ class Mixed(Likelihood):
         self.register_buffer("column", column, persistent=False)
         self.register_buffer("is_number", column < numbers, persistent=False)
 
-    def log_softmax(self, output: Tensor) -> Tensor:
+    def _below_peak(self, output: Tensor) -> Tensor:
+        """Each output less the largest of its column."""
         column, empty = self.column.expand_as(output), output.new_zeros(len(output), self.columns)
         peaks = empty.scatter_reduce(1, column, output.detach(), "amax", include_self=False)
-        shifted = output - peaks.gather(1, column)
-        return shifted - empty.scatter_add(1, column, shifted.exp()).log().gather(1, column)
+        return output - peaks.gather(1, column)
+
+    def log_softmax(self, output: Tensor) -> Tensor:
+        shifted = self._below_peak(output)
+        sums = shifted.new_zeros(len(output), self.columns).index_add(1, self.column, shifted.exp())
+        return shifted - sums.log()[:, self.column]
 
     def errors(self, output: Tensor, x: Tensor) -> Tensor:
         cross_entropy = -x * self.log_softmax(full_precision(output))
@@ -95,6 +121,14 @@ class Mixed(Likelihood):
 
     def output_for(self, mean: Tensor) -> Tensor:
         return torch.where(self.is_number, mean, mean.clamp_min(MIN_RATE**2).log())
+
+    def energy(self, x: Tensor) -> Tensor:
+        return super().energy(x) * self.is_number
+
+    def draw(self, output: Tensor) -> Tensor:
+        # The largest logit under Gumbel noise is a draw from the softmax.
+        winners = self._below_peak(output - torch.empty_like(output).exponential_().log()) == 0
+        return torch.where(self.is_number, super().draw(output), winners)
 
 
 def choose_likelihood(

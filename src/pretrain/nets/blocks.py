@@ -36,6 +36,8 @@ class Block(nn.Module):
     out_shape: Shape
     # Shape of a bias on the input side: one value per input, or one per channel.
     in_bias_shape: Shape
+    # False where the linear map acts on features of the input, so that it has no way back.
+    linear_in_input = True
 
     def __init__(self, spec: BlockSpec) -> None:
         super().__init__()
@@ -49,16 +51,23 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.activation.apply(self.pre_activation(x))
 
+    def pooled(self, x: Tensor, pooling: Pooling = hard_pool) -> tuple[Tensor, Unpool | None]:
+        """What enters the norm, and the way back through the pooling if the block pools."""
+        return self.linear(self.patches(x)), None
+
     def what_where(self, x: Tensor, pooling: Pooling = hard_pool) -> tuple[Tensor, Unpool | None]:
-        """The code, and the way back through the pooling if the block pools."""
+        """The code, and the way back through the pooling."""
         return self(x), None
 
     def transpose(self, code: Tensor, weight: Tensor, unpool: Unpool | None = None) -> Tensor:
         """Map a code back to the input's shape, by the adjoint of the linear map with `weight`."""
         raise NotImplementedError
 
-    def patches(self, x: Tensor) -> Tensor:
-        """The vectors that the linear map acts on, one per row: how dense methods fit any block."""
+    def patches(self, x: Tensor, per_row: int | None = None) -> Tensor:
+        """The vectors that the linear map acts on, all or a random few of each row's.
+
+        This is how a dense method fits any block.
+        """
         raise NotImplementedError
 
     def initialise(self) -> None:
@@ -82,7 +91,7 @@ class Dense(Block):
     def transpose(self, code: Tensor, weight: Tensor, unpool: Unpool | None = None) -> Tensor:
         return (code @ weight).unflatten(1, self.in_shape)
 
-    def patches(self, x: Tensor) -> Tensor:
+    def patches(self, x: Tensor, per_row: int | None = None) -> Tensor:
         return x.flatten(1)
 
 
@@ -111,14 +120,23 @@ class Conv(Block):
         z = self.linear(x)
         return self.norm(F.max_pool2d(z, self.spec.pool) if self.spec.pool > 1 else z)
 
+    def pooled(self, x: Tensor, pooling: Pooling = hard_pool) -> tuple[Tensor, Unpool | None]:
+        return pooling(self.linear(x), self.spec.pool)
+
     def what_where(self, x: Tensor, pooling: Pooling = hard_pool) -> tuple[Tensor, Unpool | None]:
-        what, unpool = pooling(self.linear(x), self.spec.pool)
+        what, unpool = self.pooled(x, pooling)
         return self.activation.apply(self.norm(what)), unpool
 
     def transpose(self, code: Tensor, weight: Tensor, unpool: Unpool | None = None) -> Tensor:
         maps = unpool(code) if unpool else upsample(code, self.spec.pool, self.in_shape[1:])
         return F.conv_transpose2d(maps, weight, padding=weight.shape[-1] // 2)
 
-    def patches(self, x: Tensor) -> Tensor:
-        unfolded = F.unfold(x, self.spec.kernel, padding=self.spec.kernel // 2)
-        return unfolded.transpose(1, 2).flatten(0, 1)
+    def patches(self, x: Tensor, per_row: int | None = None) -> Tensor:
+        size, (_, height, width) = self.spec.kernel, self.in_shape
+        windows = F.pad(x, [size // 2] * 4).unfold(2, size, 1).unfold(3, size, 1).movedim(1, 3)
+        if per_row is None:
+            return windows.flatten(3).flatten(0, 2)
+        rows = torch.arange(len(x), device=x.device).repeat(per_row)
+        return windows[
+            rows, torch.randint_like(rows, height), torch.randint_like(rows, width)
+        ].flatten(1)

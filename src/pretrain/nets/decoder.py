@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from pretrain.errors import UserError
 from pretrain.nets.blocks import Block
 from pretrain.nets.pooling import Unpool
 from pretrain.nets.stack import Stack
@@ -15,6 +16,8 @@ class Mirror(nn.Module):
 
     def __init__(self, block: Block, tied: bool, kernel: int | None) -> None:
         super().__init__()
+        if not block.linear_in_input:
+            raise UserError("these blocks have no way back to decode by; use 'stages=[finetune]'")
         # In a tuple, so that the block's parameters are not counted or saved as the decoder's.
         self._block = (block,)
         self.bias = nn.Parameter(torch.zeros(block.in_bias_shape))
@@ -64,6 +67,7 @@ class Decoder(nn.Module):
     def forward(self, code: Tensor, unpools: Sequence[Unpool | None] = ()) -> Tensor:
         return self.trace(code, unpools)[0]
 
+    @torch.no_grad()
     def adopt(self, earlier: "Decoder", logits: bool) -> None:
         """Go on from what an earlier stage's decoder learned about the same blocks.
 
@@ -74,7 +78,10 @@ class Decoder(nn.Module):
         for k, mirror in enumerate(self.mirrors):
             if mirror.block not in learned:
                 continue
-            mirror.load_state_dict(learned[mirror.block].state_dict())
+            before = learned[mirror.block]
+            mirror.bias.copy_(before.bias)
+            if mirror.own_weight is not None:
+                mirror.own_weight.copy_(before.weight)
             squashed = k and self.mirrors[k - 1].block.spec.activation == "sigmoid"
             was_last = mirror.block is earlier.mirrors[0].block
             if squashed and was_last and not logits and mirror.own_weight is not None:

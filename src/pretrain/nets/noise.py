@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def chance(
@@ -27,6 +28,13 @@ def chance_like(probability: float, x: Tensor) -> Tensor:
     if x.dim() == 4 and not x.is_contiguous():
         return chance(probability, x.movedim(1, -1).shape, x.device).movedim(-1, 1)
     return chance(probability, x.shape, x.device)
+
+
+def chance_patches(rate: float, x: Tensor, size: int) -> Tensor:
+    """Squares of a grid, chosen through all channels at once."""
+    count, _, height, width = x.shape
+    cells = chance(rate, (count, 1, math.ceil(height / size), math.ceil(width / size)), x.device)
+    return F.interpolate(cells.float(), scale_factor=size)[..., :height, :width].bool()
 
 
 def dropout(x: Tensor, rate: float, generator: torch.Generator | None = None) -> Tensor:

@@ -77,9 +77,13 @@ class Network(nn.Module):
         return self.head(dropout(x.flatten(1)))
 
 
+def block_class(name: str) -> type[Block]:
+    return BLOCKS.get(name) or locate(name, Block)
+
+
 def build_stack(net: NetConfig, shape: Shape, seed: int) -> Stack:
     assert net.widths != "auto" and net.batch_norm != "auto"
-    kind = BLOCKS.get(net.block) or locate(net.block, Block)
+    kind = block_class(net.block)
     depth = len(net.widths)
     activations = _per_block("activation", net.activation, depth + len(net.dense))
     kernels = _per_block("kernel", net.kernel, depth)

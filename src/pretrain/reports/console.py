@@ -30,10 +30,11 @@ def show_setting(config: RunConfig, data: Dataset) -> None:
     )
     for note in data.notes:
         say(f"  {note}")
+    block = config.net.block.rpartition(".")[2]
     widths = "-".join(map(str, [*config.net.widths, *config.net.dense]))
     hints = "on" if config.hints.active else "off"
     say(
-        f"{config.net.block} {widths}, hints {hints}, {config.device}, {config.precision}, "
+        f"{block} {widths}, hints {hints}, {config.device}, {config.precision}, "
         f"{config.threads} thread{'s' * (config.threads != 1)}"
     )
 
@@ -78,6 +79,7 @@ def show_comparison(
             "arm": row.arm,
             measure: number(row.mean) + (f" ± {number(row.sd)}" if row.sd is not None else ""),
             "bal. acc.": number(row.balanced_accuracy),
+            "parameters": f"{row.parameters:,}" if row.parameters else "",
             "control": row.control or "",
             "gain": number(row.gain, "+"),
             "95% interval": interval if row.ci_low is not None else "",
@@ -85,12 +87,10 @@ def show_comparison(
         }
 
     lines = [cells(row) for row in rows]
-    one_control = len({row.control for row in rows if row.control}) <= 1
-    columns = [
-        name
-        for name in lines[0]
-        if any(line[name] for line in lines) and not (name == "control" and one_control)
-    ]
+    columns = [name for name in lines[0] if any(line[name] for line in lines)]
+    for name in ("control", "parameters"):
+        if len({line[name] for line in lines} - {""}) == 1:
+            columns.remove(name)
     _table(columns, ([line[name] for name in columns] for line in lines), sections=True)
     for (arm, remark), count in remarks.items():
         say(f"{arm} ({count} run{'s' * (count > 1)}): {remark}")
@@ -108,7 +108,7 @@ def _console() -> Console:
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[str]], sections: bool = False) -> None:
     """With `sections`, a gap follows each change in the first column."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0), show_edge=False, pad_edge=False)
     for name in columns:
         table.add_column(name, justify="left" if name in TEXT_COLUMNS else "right", overflow="fold")
     previous = None
@@ -117,7 +117,7 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]], sections: bool
             table.add_row()
         previous = row[0]
         table.add_row(*map(printable, row))
-    _console().print(table)
+    _console().print("", table, "")
 
 
 def _cell(value: object) -> str:

@@ -56,10 +56,10 @@ def open_run(folder: Path, imports: Sequence[str] = ()) -> SavedRun:
         task = (Classification if classes else Regression)(**target) if target else None
     with _reading(folder / "pretrained.safetensors") as path:
         # Sizes are checked without memory first, since the config may promise any.
-        expected = _shapes(outline(config, inputs).state_dict())
+        expected = _shapes(outline(config, inputs, classes).state_dict())
         if _shapes(state := load(path.read_bytes())) != expected:
             raise ValueError("its tensors are not those that config.yaml describes")
-        pretrained = _filled(Pretrained(config, inputs), state)
+        pretrained = _filled(Pretrained(config, inputs, classes), state)
     network = None
     if task:
         with _reading(folder / "model.safetensors") as path:

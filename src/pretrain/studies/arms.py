@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from pretrain.compose import Composer, key_of, split_study
+from pretrain.compose import CONFIGS, Composer, key_of, split_study
 from pretrain.config import FamilyConfig, RunConfig, StudyConfig
 from pretrain.errors import UserError
 
@@ -28,7 +28,8 @@ class Arm:
 
     @property
     def kind(self) -> Kind:
-        return "control" if self.config.stages == ["finetune"] else "pretrained"
+        weightless = self.config.stages == ["joint"] and not self.config.joint.weight
+        return "control" if weightless or self.config.stages == ["finetune"] else "pretrained"
 
 
 def with_lists(overrides: Sequence[str]) -> list[str]:
@@ -70,6 +71,8 @@ def _definitions(study: StudyConfig) -> dict[str, list[str]]:
     families = study.families
     if families == "auto":
         families = [] if study.arms else study.usual_families
+    if families == ["all"]:
+        families = sorted(path.stem for path in (CONFIGS / "family").glob("*.yaml"))
     for name, own in study.arms.items():
         if name in (CONTROL, *BASELINES, *families):
             raise UserError(f"the name {name} is taken in this comparison; rename that arm")
@@ -93,8 +96,11 @@ def _with_controls(
     configs: dict[str, RunConfig], base: RunConfig, no_family: FamilyConfig, study: StudyConfig
 ) -> list[Arm]:
     def without_pretraining(config: RunConfig) -> RunConfig:
+        if config.joint.own_control and config.supervised_stage == "joint":
+            return config.but(stages=["joint"], joint=config.joint.but(weight=0.0))
         unused = {key: getattr(base, key) for key in ("layerwise", "unrolled", "joint")}
-        return config.but(family=no_family, stages=["finetune"], **unused)
+        finetune = config.finetune.but(encoder_share=base.finetune.encoder_share)
+        return config.but(family=no_family, stages=["finetune"], finetune=finetune, **unused)
 
     controls = [Arm(CONTROL, without_pretraining(base))]
     arms = [Arm(name, config, (CONTROL,)) for name, config in configs.items()]

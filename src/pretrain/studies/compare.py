@@ -125,12 +125,26 @@ class Comparison:
             result, losses = outcome.result, outcome.row_losses
             seconds = sum(result["seconds"].values())
             scores = {name: v for name, v in result[self.score_on].items() if name != "rows"}
-            line |= {"status": "done", **scores, "seconds": round(seconds, 3)}
+            line |= {
+                "status": "done",
+                **scores,
+                "seconds": round(seconds, 3),
+                "parameters": result.get("parameters"),
+            }
             remarks = console.notes(result)
         for remark in remarks:
             self.remarks[arm, remark] = self.remarks.get((arm, remark), 0) + 1
         self.trials.append(
-            Trial(arm, kind, budget, seed, seconds, losses, line.get("balanced_accuracy"))
+            Trial(
+                arm,
+                kind,
+                budget,
+                seed,
+                seconds,
+                losses,
+                line.get("balanced_accuracy"),
+                line.get("parameters"),
+            )
         )
         self.lines.append(line | {"folder": path})
         write_csv(self.folder / "runs.csv", self.lines)

@@ -69,9 +69,9 @@ class Runner:
         return Outcome(result, outcome.row_losses)
 
     def _untrained(self, config: RunConfig) -> Pretrained:
-        return Pretrained(config, self.data.preprocessing, copy.deepcopy(self.initial)).to(
-            config.device
-        )
+        return Pretrained(
+            config, self.data.preprocessing, self.data.classes, copy.deepcopy(self.initial)
+        ).to(config.device)
 
 
 def pretraining_key(config: RunConfig) -> str:

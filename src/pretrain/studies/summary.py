@@ -22,6 +22,7 @@ class Trial:
     # None if the run failed.
     row_losses: np.ndarray | None
     balanced_accuracy: float | None = None
+    parameters: int | None = None
 
 
 @dataclass
@@ -41,6 +42,7 @@ class Row:
     verdict: str | None = None
     balanced_accuracy: float | None = None
     kind: str = "control"
+    parameters: int | None = None
     failed: int = 0
     seconds: float | None = None
 
@@ -67,6 +69,7 @@ def summarise(
             continue
         losses[arm, labels] = np.stack(done)
         scores = seed_scores(losses[arm, labels], root)
+        row.parameters = group[0].parameters
         row.mean = float(scores.mean())
         row.sd = float(scores.std(ddof=1)) if len(scores) > 1 else None
         row.seconds = float(np.mean([trial.seconds for trial in group]))

@@ -2,9 +2,11 @@
 
 import math
 
-from pretrain.config import FinetuneConfig, NetConfig, StageConfig
+from pretrain.config import NetConfig, RunConfig, StageConfig
 from pretrain.data.batches import steps_per_epoch
 from pretrain.data.dataset import Dataset
+from pretrain.nets.blocks import Dense
+from pretrain.nets.stack import block_class
 from pretrain.training.loop import count_steps
 
 CONV_WIDTHS = [32, 64, 128, 256, 256]
@@ -19,7 +21,7 @@ def usual_net(net: NetConfig, data: Dataset) -> NetConfig:
     shape = data.preprocessing.shape
     if net.block == "auto":
         net = net.but(block="conv" if data.images else "dense")
-    spatial = data.images and net.block != "dense"
+    spatial = data.images and not issubclass(block_class(net.block), Dense)
     side = min(shape[1:]) if spatial else 0
     if net.widths == "auto" and not spatial:
         net = net.but(widths=[512, 512] if math.prod(shape) > 256 else [256, 256])
@@ -45,16 +47,19 @@ def usual_stage(settings: StageConfig, rows: int) -> StageConfig:
     return settings
 
 
-def usual_finetune(
-    settings: FinetuneConfig, labels: int, images: bool, pretrained: bool
-) -> StageConfig:
+def usual_finetune(config: RunConfig, labels: int, images: bool) -> StageConfig:
+    settings = config.finetune
     if settings.input_noise == "auto":
         settings = settings.but(
             input_noise=0.0 if images else _rounded(min(0.3, 3 / math.sqrt(labels)))
         )
+    share = settings.encoder_share
+    if share == "auto":
+        # On images, a pretrained stack gains as much from a high rate as the control does.
+        share = 1 if images else 0.1
     if settings.encoder_lr == "auto":
-        # A few labels soon overwrite what a table's stack has learned; many can improve on it.
-        share = min(1, max(0.1, labels / 5000)) if pretrained and not images else 1
+        # A few labels soon overwrite what a stack has learned; many can improve on it.
+        share = min(1, max(share, labels / 5000)) if config.pretraining_stages or config.init else 1
         settings = settings.but(
             encoder_lr=_rounded(share * settings.lr) if share < 1 else settings.lr
         )

@@ -41,7 +41,16 @@ def codes(rows: Rows, below: Stack, store: bool = False) -> Rows:
     return rows.map(encode).stored() if store and small else rows.map(encode)
 
 
-def calibrate_norms(blocks: nn.Module, rows: Rows) -> None:
-    """Replace running statistics gathered under noise and hints by those of clean ones."""
+@torch.no_grad()
+def calibrate_norms(blocks: nn.Module, rows: Rows, neutral: bool = False) -> None:
+    """Replace running statistics gathered under noise and hints by those of clean ones.
+
+    With `neutral`, each norm's scale and bias then undo it.
+    """
     torch.optim.swa_utils.update_bn(rows.spaced(CALIBRATION_ROWS).chunks(250), blocks)
     blocks.eval()
+    for norm in blocks.modules():
+        if neutral and isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
+            assert norm.running_mean is not None and norm.running_var is not None
+            norm.weight.copy_((norm.running_var + norm.eps).sqrt())
+            norm.bias.copy_(norm.running_mean)

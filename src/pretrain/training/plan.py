@@ -73,7 +73,7 @@ def planned_steps(config: RunConfig, data: Dataset) -> tuple[int, int]:
     """The most steps that pretraining and the supervised stage will take."""
     pretraining = sum(
         count_steps(getattr(config, place.stage), pretraining_rows(data))
-        for place, family in outline(config, data.preprocessing).families.items()
+        for place, family in outline(config, data.preprocessing, data.classes).families.items()
         if place.stage in config.pretraining_stages and not family.closed_form
     )
     if not config.supervised_stage:
@@ -103,7 +103,7 @@ def _resolve_hints(hints: HintsConfig, flips: bool, data: Dataset) -> HintsConfi
 
 def _check_network(config: RunConfig, data: Dataset) -> Stack:
     """Build the stack and its objectives without memory, to hear their objections."""
-    model = outline(config, data.preprocessing)
+    model = outline(config, data.preprocessing, data.classes)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     needed, memory = (
         parameters * BYTES_PER_PARAMETER,
@@ -114,6 +114,11 @@ def _check_network(config: RunConfig, data: Dataset) -> Stack:
             f"training {parameters:,} parameters takes {needed / 1e9:,.0f} GB and {config.device} "
             f"has {memory / 1e9:,.0f} GB; use smaller net.widths"
         )
+    for place, family in model.families.items():
+        if getattr(config, place.section).patience and not family.loss_measures_fit:
+            raise UserError(
+                f"this family's loss does not measure fit; use {place.section}.patience=null"
+            )
     sizes = [getattr(config, place.section).batch_size for place in model.families]
     if config.net.batch_norm and 1 in (*sizes, config.finetune.batch_size, config.joint.batch_size):
         raise UserError("batch norm needs a batch_size of at least 2; or set net.batch_norm=false")
@@ -157,5 +162,4 @@ def _resolve_finetune(config: RunConfig, data: Dataset, depth: int) -> StageConf
             "joint has no block to train when all are frozen; use 'stages=[unrolled,finetune]'"
         )
     settings = settings.but(freeze=depth if settings.freeze == "all" else settings.freeze)
-    pretrained = bool(config.pretraining_stages or config.init)
-    return usual_finetune(settings, supervised_rows(config, data), data.images, pretrained)
+    return usual_finetune(config.but(finetune=settings), supervised_rows(config, data), data.images)

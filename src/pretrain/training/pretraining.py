@@ -32,7 +32,9 @@ def pretrain(model: Pretrained, config: RunConfig, data: Dataset, monitor: Monit
             prepare(model, place, clean)
             job = _job(family, place, config, inputs, held_inputs)
             curve = [] if family.closed_form else train(job, config, monitor)
-            calibrate_norms(family.span.blocks, clean)
+            with torch.no_grad():
+                family.finish(None)
+            calibrate_norms(family.span.blocks, clean, neutral=family.skips_norm)
         record = StageRecord(place, time.perf_counter() - began, curve)
         model.records.append(describe(record, family, held_inputs, config.seed))
 
@@ -70,7 +72,7 @@ def _job(family: Family, place: Place, config: RunConfig, inputs: Rows, held: Ro
 
     def validate() -> float:
         batches = torch.arange(len(held), device=held.device).split(settings.batch_size)
-        totals = [len(i) * sum(family.loss(Batch(held[i], i)).values()) for i in batches]
+        totals = [len(i) * sum(family.loss(Batch(held[i], held, i)).values()) for i in batches]
         return float(sum(totals)) / len(held)
 
     return Job(
@@ -78,7 +80,7 @@ def _job(family: Family, place: Place, config: RunConfig, inputs: Rows, held: Ro
         settings,
         rates=[(family.span.blocks, settings.lr), (family, settings.lr)],
         rows=len(inputs),
-        loss=lambda index, progress: family.loss(Batch(inputs[index], index, progress)),
+        loss=lambda index, progress: family.loss(Batch(inputs[index], inputs, index, progress)),
         validate=validate,
         constrain=family.constrain,
     )

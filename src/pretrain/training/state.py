@@ -1,6 +1,7 @@
 """Everything that the stages of a run build up."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import nn
@@ -30,18 +31,23 @@ class Pretrained(nn.Module):
     """The stack, and the family's objective for each place at which it trains."""
 
     def __init__(
-        self, config: ModelConfig, inputs: Preprocessing, stack: Stack | None = None
+        self,
+        config: ModelConfig,
+        inputs: Preprocessing,
+        classes: Sequence[str] | None,
+        stack: Stack | None = None,
     ) -> None:
         super().__init__()
-        self.stack = stack or build_stack(config.net, inputs.shape, config.seed)
         self.families: dict[Place, Family] = {}
         self.records: list[StageRecord] = []
         kind = locate(config.family.target, Family)
         settings = kind.Settings.parse(config.family.model_extra or {}, under="family.")
+        self.stack = stack or build_stack(config.net, inputs.shape, config.seed)
         for place in family_places(config, len(self.stack)):
+            span = replace(_span(self.stack, place, inputs), outputs=len(classes) if classes else 1)
             with seeded(config.seed, *place, "init"):
                 try:
-                    family = kind.for_stage(place.stage, _span(self.stack, place, inputs), settings)
+                    family = kind.for_stage(place.stage, span, settings)
                 except UserError as error:
                     raise UserError(f"{place}: {error}") from error
             self.families[place] = family
@@ -55,11 +61,13 @@ class Pretrained(nn.Module):
         return lowest[-1] if lowest else Family(Span(self.stack, (0, 0)), None)
 
 
-def outline(config: ModelConfig, inputs: Preprocessing) -> Pretrained:
+def outline(
+    config: ModelConfig, inputs: Preprocessing, classes: Sequence[str] | None
+) -> Pretrained:
     """The model with shapes but no values, which takes no memory however large it is."""
     try:
         with torch.device("meta"):
-            return Pretrained(config, inputs)
+            return Pretrained(config, inputs, classes)
     except NotImplementedError as error:
         raise UserError(
             "a family or block reads a tensor in its constructor; do that in prepare"

@@ -1,6 +1,5 @@
 """The stages that see labels: `finetune`, and `joint`, which adds the family's loss."""
 
-import math
 import time
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ from torch import Tensor
 from pretrain.config import RunConfig
 from pretrain.data.batches import batch_indices
 from pretrain.data.dataset import Dataset, Split
-from pretrain.data.rows import Rows
+from pretrain.data.rows import Rows, Transform
 from pretrain.families.base import Batch, Family, Terms
 from pretrain.nets.noise import dropout
 from pretrain.nets.stack import Network
@@ -40,8 +39,9 @@ def supervise(
     # Every prefix of the budget is stratified, so the fitted part has every class.
     positions, count = torch.arange(len(labelled.rows)), supervised_rows(config, data)
     fitted, validation = labelled.select(positions[:count]), labelled.select(positions[count:])
-    job = _job(network, task, place, config, fitted, validation)
     family = model.families.get(place)
+    own_head = family.predict if family and family.owns_head else None
+    job = _job(network, own_head, task, place, config, fitted, validation)
     with seeded(config.seed, place.section, "training"):
         if family:
             unlabelled, held = unlabelled_rows(config, data)
@@ -49,9 +49,13 @@ def supervise(
             prepare(model, place, pool)
             job = _with_family(job, family, config, pool)
         record = StageRecord(place, 0, train(job, config, monitor))
-    # On the labelled rows in every arm, or unlabelled ones would help `joint` through the norms.
-    frozen = _frozen(config)
-    calibrate_norms(network.stack.part(frozen), codes(fitted.rows, network.stack.part(0, frozen)))
+    if family:
+        with torch.no_grad():
+            family.finish(network.head)
+    if not own_head:
+        # On the labelled rows in every arm, or unlabelled ones would help `joint` by this way too.
+        below, trained = network.stack.part(0, _frozen(config)), network.stack.part(_frozen(config))
+        calibrate_norms(trained, codes(fitted.rows, below))
     record.seconds = time.perf_counter() - began
     model.records.append(describe(record, family, held, config.seed) if family else record)
 
@@ -62,7 +66,13 @@ def _frozen(config: RunConfig) -> int:
 
 
 def _job(
-    network: Network, task: Task, place: Place, config: RunConfig, fitted: Split, validation: Split
+    network: Network,
+    own_head: Transform | None,
+    task: Task,
+    place: Place,
+    config: RunConfig,
+    fitted: Split,
+    validation: Split,
 ) -> Job:
     settings = config.finetune
     assert settings.encoder_lr != "auto"
@@ -78,10 +88,16 @@ def _job(
         x = inputs[index]
         if spread:
             x = x + spread * torch.randn(x.shape, generator=noise, device=x.device)
-        return {"supervised": task.loss(network(x, drop), targets[index], settings.label_smoothing)}
+        return {
+            "supervised": task.loss(
+                own_head(x) if own_head else network(x, drop),
+                targets[index],
+                settings.label_smoothing,
+            )
+        }
 
     def validate() -> float:
-        output = validation.rows.map(network).tensor().cpu()
+        output = validation.rows.map(own_head or network).tensor().cpu()
         return task.loss(output, task.encode(validation.targets)).item()
 
     rates = [
@@ -96,11 +112,11 @@ def _with_family(job: Job, family: Family, config: RunConfig, pool: Rows) -> Job
     size = config.joint.batch_size or config.finetune.batch_size
     batches = batch_indices(len(pool), size, stream(config.seed, "joint", "order"), pool.device)
     inputs = hinted(pool, config, job.place, "unlabelled hints")
-    scale = config.joint.weight / math.prod(family.span.blocks.in_shape)
+    scale = config.joint.weight / family.elements
 
     def loss(index: Tensor, progress: float) -> Terms:
         drawn = next(batches)
-        terms = family.loss(Batch(inputs[drawn], drawn, progress))
+        terms = family.loss(Batch(inputs[drawn], inputs, drawn, progress))
         return job.loss(index, progress) | {name: scale * term for name, term in terms.items()}
 
     rates = [*job.rates, (family, config.finetune.lr)]

@@ -1,0 +1,14 @@
+# @package _global_
+family:
+  _target_: pretrain.families.kernel_pca.KernelPrincipalComponents
+  kernel: arccos1
+  landmarks: 500
+  gamma: 0.5
+  whiten: false
+
+net:
+  block: pretrain.families.kernel_pca.KernelBlock
+  options:
+    kernel: ${family.kernel}
+    landmarks: ${family.landmarks}
+    gamma: ${family.gamma}

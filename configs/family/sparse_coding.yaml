@@ -1,0 +1,3 @@
+_target_: pretrain.families.sparse_coding.SparseCoding
+sparsity: 1.2
+iterations: 30

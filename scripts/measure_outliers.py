@@ -1,0 +1,36 @@
+"""Outlier ROC AUC with default settings, beside PyOD's AutoEncoder (pip install pyod).
+
+Usage: python scripts/measure_outliers.py FILE.npz ...   where y is 1 for an outlier. Neither
+detector sees y.
+"""
+
+import io
+import sys
+import tempfile
+from contextlib import redirect_stdout
+
+import numpy as np
+from pyod.models.auto_encoder import AutoEncoder
+from sklearn.metrics import roc_auc_score
+
+import pretrain
+from pretrain import cli
+
+SEEDS = range(5)
+
+
+def own_scores(path: str, seed: int) -> np.ndarray:
+    with tempfile.TemporaryDirectory() as run, redirect_stdout(io.StringIO()):
+        cli.main(["run", f"data.path={path}", "data.task=none", f"seed={seed}", f"out={run}"])
+        return pretrain.load(run).outliers(path)["score"].to_numpy()
+
+
+def pyod_scores(path: str, seed: int) -> np.ndarray:
+    return AutoEncoder(verbose=0, random_state=seed).fit(np.load(path)["X"]).decision_scores_
+
+
+if __name__ == "__main__":
+    for path in sys.argv[1:]:
+        for name, score in (("pretrain", own_scores), ("PyOD", pyod_scores)):
+            areas = [roc_auc_score(np.load(path)["y"], score(path, seed)) for seed in SEEDS]
+            print(f"{path} {name}: {np.mean(areas):.3f} ± {np.std(areas, ddof=1):.3f}")

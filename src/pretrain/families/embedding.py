@@ -1,0 +1,147 @@
+"""Semi-supervised embedding: neighbours, and views of one row, get similar codes."""
+
+import math
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pretrain.data.rows import Rows
+from pretrain.families.base import Batch, Family, Span, Terms
+from pretrain.families.likelihood import exact, full_precision
+from pretrain.families.pca import decompose
+from pretrain.nets.noise import chance, chance_like, chance_patches
+from pretrain.schema import Fraction
+
+# Neighbours are sought among this many random rows, so that the graph's cost is linear in the rest.
+MAX_CANDIDATES = 100_000
+GRAPH_COMPONENTS = 50
+COMPONENT_ROWS = 5000
+PATCHES_PER_SIDE = 3
+
+
+class Embedding(Family):
+    """Each row is paired with a neighbour or with itself, both hinted and masked anew.
+
+    margin       ‖fᵢ − fⱼ‖² for a pair, max(0, m − ‖fᵢ − fₖ‖)² for a random k (Weston et al. 2008);
+    contrastive  the cross-entropy of finding the partner in the batch by cosine (Chen et al. 2020).
+
+    f is a normalised linear projection of the code. The first graph is of the inputs' principal
+    components, and each of `rebuilds` later ones of the projections.
+    """
+
+    class Settings(Family.Settings):
+        loss: Literal["contrastive", "margin"]
+        neighbours: NonNegativeInt
+        own_share: Annotated[float, Field(ge=0, le=1)]
+        rebuilds: NonNegativeInt
+        noise: Fraction
+        projection: PositiveInt
+        temperature: PositiveFloat
+        margin: PositiveFloat
+
+    graph: Tensor
+
+    def __init__(self, span: Span, settings: Settings) -> None:
+        super().__init__(span, settings)
+        # Rectified codes all point one way; centred, their angles can tell them apart.
+        self.projection = nn.Sequential(
+            nn.Linear(math.prod(span.blocks.out_shape), settings.projection, bias=False),
+            nn.BatchNorm1d(settings.projection, affine=False),
+        )
+        self.register_buffer("graph", torch.empty(0, 0, dtype=torch.long), persistent=False)
+        self.clean: Rows | None = None
+        self.rebuilt = 0
+
+    @property
+    def elements(self) -> int:
+        return 1
+
+    def project(self, x: Tensor) -> Tensor:
+        """With a mean squared length of 1."""
+        projected = self.projection(self.span.blocks(x).flatten(1))
+        return full_precision(projected) / math.sqrt(self.settings.projection)
+
+    def prepare(self, rows: Rows) -> None:
+        self.clean = rows
+        flat = rows.map(lambda x: x.flatten(1))
+        mean, _, axes = decompose(flat.spaced(COMPONENT_ROWS).tensor(), GRAPH_COMPONENTS)
+        self._connect(flat.map(lambda x: (x - mean.to(x)) @ axes.T.to(x)))
+
+    def _connect(self, points: Rows) -> None:
+        if self.settings.neighbours:
+            self.graph = nearest_neighbours(points.tensor(), self.settings.neighbours)
+
+    def _rebuild_when_due(self, progress: float) -> None:
+        if self.clean is None or int(progress * (self.settings.rebuilds + 1)) <= self.rebuilt:
+            return
+        self.rebuilt += 1
+        training = nn.ModuleList(
+            part for part in (*self.span.blocks, self.projection) if part.training
+        )
+        training.eval()
+        unit = F.normalize if self.settings.loss == "contrastive" else torch.clone
+        self._connect(self.clean.map(lambda x: unit(self.project(x))))
+        training.train()
+
+    def partners(self, index: Tensor) -> Tensor:
+        # Rows held out for validation are not in the graph.
+        if not (self.training and self.graph.numel()):
+            return index
+        column = torch.randint(self.graph.shape[1], index.shape, device=index.device)
+        own = chance(self.settings.own_share, index.shape, index.device)
+        return torch.where(own, index, self.graph[index, column])
+
+    def loss(self, batch: Batch) -> Terms:
+        if self.training:
+            self._rebuild_when_due(batch.progress)
+        x = torch.cat([batch.x, batch.rows[self.partners(batch.index)]])
+        if x.dim() == 4:
+            x = x * ~chance_patches(
+                self.settings.noise, x, math.ceil(min(x.shape[2:]) / PATCHES_PER_SIDE)
+            )
+        else:
+            x = x * ~chance_like(self.settings.noise, x)
+        first, second = self.project(x).chunk(2)
+        if self.settings.loss == "margin":
+            return margin_terms(first, second, self.settings.margin)
+        with exact():
+            return {"contrast": contrastive_loss(first, second, self.settings.temperature)}
+
+    def finish(self, head: nn.Linear | None) -> None:
+        # Copies of the model must not copy the data.
+        self.clean = None
+
+
+def margin_terms(first: Tensor, second: Tensor, margin: float) -> Terms:
+    """Batches are shuffled, so the next row's partner is a random row."""
+    apart = ((first - second.roll(1, 0)).square().sum(1) + 1e-12).sqrt()
+    return {
+        "attraction": (first - second).square().sum(1).mean(),
+        "repulsion": (margin - apart).relu().square().mean(),
+    }
+
+
+def contrastive_loss(first: Tensor, second: Tensor, temperature: float) -> Tensor:
+    points = F.normalize(torch.cat([first, second]))
+    own = torch.arange(len(points), device=points.device)
+    similarities = (points @ points.T / temperature).masked_fill(own[:, None] == own, -math.inf)
+    return F.cross_entropy(similarities, own.roll(len(first)))
+
+
+def nearest_neighbours(points: Tensor, count: int) -> Tensor:
+    """For each point, the positions of the nearest others, found a slice of points at a time."""
+    own = torch.arange(len(points), device=points.device)
+    candidates = torch.randperm(len(points), device=points.device)[:MAX_CANDIDATES]
+    others = points[candidates]
+    lengths, found = others.square().sum(1), []
+    with exact():
+        for part in own.split(256):
+            # Squared distances, less the point's own length, which does not change their order.
+            distances = torch.addmm(lengths, points[part], others.T, alpha=-2)
+            distances.masked_fill_(part[:, None] == candidates, math.inf)
+            nearest = distances.topk(min(count, len(candidates) - 1), largest=False).indices
+            found.append(candidates[nearest])
+    return torch.cat(found)

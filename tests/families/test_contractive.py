@@ -1,0 +1,34 @@
+import pytest
+import torch
+from helpers import conv, dense, family, terms
+
+
+def jacobian_norm(block, x):
+    return torch.stack([torch.func.jacrev(block)(row[None]).square().sum() for row in x]).mean()
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "tanh", "relu", "gelu", "linear"])
+@pytest.mark.parametrize("batch_norm", [False, True])
+@pytest.mark.parametrize(
+    "build", [lambda **o: dense(6, 4, **o), lambda **o: conv((2, 5, 6), 3, **o)]
+)
+def test_the_penalty_and_its_gradient_are_the_jacobians(activation, batch_norm, build):
+    blocks = build(activation=activation, batch_norm=batch_norm)
+    x = torch.randn(5, *blocks.in_shape).double()
+    blocks(3 * x)
+    block = blocks.eval().blocks[0]
+    found = terms(family("contractive", blocks, weight=2), x)["contraction"]
+    expected = 2 * jacobian_norm(block, x)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(v, block.linear.weight) for v in (found, expected))
+    )
+
+
+def test_over_a_stack_each_blocks_penalty_is_added():
+    blocks, x = dense(6, 4, 3, activation="sigmoid"), torch.randn(5, 6).double()
+    first, second = blocks
+    expected = jacobian_norm(first, x) + jacobian_norm(second, first(x))
+    torch.testing.assert_close(
+        terms(family("contractive", blocks, weight=1), x)["contraction"], expected
+    )

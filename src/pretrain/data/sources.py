@@ -33,8 +33,6 @@ class Source:
     in_test: np.ndarray | None = None
     channels_last: bool = False
     notes: list[str] = field(default_factory=list)
-    # Whether the caller shows the notes; if not, a model raises them as warnings.
-    announced: bool = False
     # For a folder, each image's path within it.
     files: list[str] | None = None
     # For an array, the shape that it came in.
@@ -66,9 +64,7 @@ def as_source(
     if isinstance(data, pd.DataFrame):
         table = table_files.from_frame(data, "the data frame", reading.decimal)
         return Source(table.origin, table, table)
-    source = from_arrays(np.asarray(data), {}, "the array", reading.layout, shape)
-    source.notes.clear()
-    return source
+    return from_arrays(np.asarray(data), {}, "the array", reading.layout, shape)
 
 
 def read_source(path: Path, reading: Reading, shape: Sequence[int] | None = None) -> Source:
@@ -147,6 +143,9 @@ def from_arrays(
         source.notes.append(
             f"{origin}: {'×'.join(map(str, x.shape))} {x.dtype} read as images{order}"
         )
+    if shape:
+        # A model has settled how the arrays are read, so there is nothing to check.
+        source.notes.clear()
     return source
 
 

@@ -91,9 +91,16 @@ def show_comparison(
     for name in ("control", "parameters"):
         if len({line[name] for line in lines} - {""}) == 1:
             columns.remove(name)
+    # Better fewer columns than figures folded over two lines; summary.csv has them all.
+    widths = {name: 2 + max(len(name), *(len(line[name]) for line in lines)) for name in columns}
+    for name in ("bal. acc.", "parameters", "95% interval"):
+        if name in columns and sum(map(widths.__getitem__, columns)) - 2 > _console().width:
+            columns.remove(name)
     _table(columns, ([line[name] for name in columns] for line in lines), sections=True)
     for (arm, remark), count in remarks.items():
         say(f"{arm} ({count} run{'s' * (count > 1)}): {remark}")
+    if remarks:
+        say("")
     for paragraph in verdict:
         _console().print(printable(paragraph), end="\n\n")
     say(f"Saved in {folder}")

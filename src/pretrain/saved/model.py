@@ -34,7 +34,11 @@ FILLING_ROUNDS = 3
 
 
 class Model:
-    def __init__(self, run: SavedRun, device: str = "cpu") -> None:
+    def __init__(
+        self, run: SavedRun, device: str = "cpu", tell: Callable[[str], None] = warnings.warn
+    ) -> None:
+        """`tell` hears of skipped files and unseen categories."""
+        self.tell = tell
         self.run, self.device = run, choose_device(device)
         self.preprocessing, self.classes = run.preprocessing, run.classes
         self._modules = nn.ModuleList(filter(None, (run.pretrained, run.network))).to(self.device)
@@ -87,7 +91,6 @@ class Model:
     def reconstruct(self, data: Data, blanks_only: bool = False) -> pd.DataFrame | np.ndarray:
         """The input, denoised and without gaps, in its own form and units."""
         source, inputs = self.read(data), self.preprocessing
-        values = inputs.values(source)
 
         def rebuild(raw: Tensor) -> Tensor:
             rebuilt = inputs.invert(self.run.pretrained.data_family.reconstruct(self._prepare(raw)))
@@ -100,7 +103,7 @@ class Model:
                 rebuilt = inputs.invert(self.run.pretrained.data_family.reconstruct(guess))
             return torch.where(gaps, rebuilt, raw) if blanks_only else rebuilt
 
-        rebuilt = Rows(values, self.device).map(rebuild).tensor().cpu().numpy()
+        rebuilt = self._values(source).map(rebuild).tensor().cpu().numpy()
         if isinstance(inputs, TableInputs) and isinstance(source.inputs, Table):
             frame = _rewritten(source.inputs, inputs.frame(rebuilt), blanks_only)
             return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
@@ -151,10 +154,13 @@ class Model:
         return self.preprocessing(values).to(self._dtype)
 
     def _rows(self, source: Source) -> Rows:
-        rows = Rows(self.preprocessing.values(source), self.device).map(self._prepare)
-        while source.notes and not source.announced:
-            warnings.warn(source.notes.pop(0), stacklevel=4)
-        return rows
+        return self._values(source).map(self._prepare)
+
+    def _values(self, source: Source) -> Rows:
+        values = self.preprocessing.values(source)
+        while source.notes:
+            self.tell(source.notes.pop(0))
+        return Rows(values, self.device)
 
     def _apply(self, function: Callable[[Tensor], Tensor], source: Source) -> Tensor:
         return self._rows(source).map(lambda x: function(x).cpu()).tensor()

@@ -20,7 +20,7 @@ FORMATS = (*TABLES, *ARRAYS)
 def use(command: str, config: UseConfig) -> None:
     if config.data.path is None and command not in ("sample", "export"):
         raise UserError(f"{command} needs data.path, the file or folder to read")
-    model = Model(open_run(config.model, config.imports), config.device)
+    model = Model(open_run(config.model, config.imports), config.device, tell=say)
     if config.out:
         _check_out(command, config.out, config.data.path, model.run.data_paths)
 
@@ -42,10 +42,7 @@ def use(command: str, config: UseConfig) -> None:
     else:
         assert config.data.path
         source = model.read(config.data.path, config.data)
-        source.announced = True
         result, usual_name = _answer(command, config, model, source)
-        for note in source.notes:
-            say(note)
         _write(path := out(usual_name), result, source, rebuilt=command == "reconstruct")
     say(f"Saved {len(result):,} rows in {path}")
 

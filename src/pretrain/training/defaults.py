@@ -60,7 +60,9 @@ def usual_finetune(config: RunConfig, labels: int, images: bool) -> StageConfig:
     if settings.encoder_lr == "auto":
         # A few labels soon overwrite what a stack has learned; many can improve on it.
         enough = 5000 if images else 1000
-        share = min(1, max(share, labels / enough)) if config.pretraining_stages or config.init else 1
+        share = (
+            min(1, max(share, labels / enough)) if config.pretraining_stages or config.init else 1
+        )
         settings = settings.but(
             encoder_lr=_rounded(share * settings.lr) if share < 1 else settings.lr
         )

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from pretrain.reports.verdict import verdict
 from pretrain.studies.summary import Row
 
@@ -23,6 +25,13 @@ def test_a_gain_is_told_with_its_figures():
 def test_an_interval_above_zero_without_a_verdict_is_explained():
     assert "not given how many comparisons" in words(dae("unclear"))
     assert "how many comparisons" not in words(dae("unclear", low=-1))
+
+
+def test_beating_only_a_weaker_control_is_explained():
+    weak = Row("weak", None, 100, 5, mean=50)
+    arm = replace(dae("unclear"), control="weak", mean=40)
+    told = verdict([NONE, weak, arm], CONTROLS | {"dae": ("weak", "none")}, "test error", "%")[0]
+    assert "Better than the closest control, but not than every other: dae." in told
 
 
 def test_anything_better_without_pretraining_is_named():

@@ -12,3 +12,7 @@ net:
     kernel: ${family.kernel}
     landmarks: ${family.landmarks}
     gamma: ${family.gamma}
+
+finetune:
+  lr: 2e-3
+  weight_decay: 0

@@ -44,7 +44,7 @@ def test_with_every_row_a_landmark_it_is_scikit_learns_kernel_pca(kernel):
         )
 
     expected = KernelPCA(3, kernel="precomputed").fit(gram(x)).transform(gram(new))
-    found = block(new).detach().numpy()
+    found = block(new).detach().numpy() / np.sqrt(60)
     np.testing.assert_allclose(found * np.sign((found * expected).sum(0)), expected, atol=1e-4)
 
 

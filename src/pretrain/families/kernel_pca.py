@@ -21,10 +21,10 @@ KERNEL_TOLERANCE = 1e-7
 
 
 class KernelBlock(Dense):
-    """A trainable projection of φ(x) = K^(-1/2) k(landmarks, x), for fixed landmarks.
+    """A trainable projection of φ(x) = √m K^(-1/2) k(landmarks, x), for m fixed landmarks.
 
-    φ(x)·φ(y) is Nyström's estimate of k(x, y), exact at the landmarks. Until it is fitted, the
-    landmarks are random and K is taken as I.
+    φ(x)·φ(y) / m is Nyström's estimate of k(x, y), exact at the landmarks; the factor brings each
+    feature near unit size, as optimisers expect. Until it is fitted, the landmarks are random.
     """
 
     linear_in_input = False
@@ -39,7 +39,7 @@ class KernelBlock(Dense):
         self.landmarks = nn.Parameter(torch.randn(landmarks, inputs), requires_grad=False)
         self.register_buffer("centre", torch.zeros(inputs))
         self.register_buffer("spread", torch.tensor(math.sqrt(inputs)))
-        self.register_buffer("inverse_root", torch.eye(landmarks))
+        self.register_buffer("inverse_root", self._inverse_root())
 
     def similarities(self, x: Tensor) -> Tensor:
         """In float64, since an angle loses half its digits near a landmark."""
@@ -57,9 +57,13 @@ class KernelBlock(Dense):
         self.landmarks.copy_(landmarks)
         self.centre.copy_(landmarks.mean(0))
         self.spread.copy_((landmarks - self.centre).square().sum(1).mean().sqrt().clamp_min(1e-6))
-        values, vectors = torch.linalg.eigh(self.similarities(landmarks))
+        self.inverse_root.copy_(self._inverse_root())
+
+    def _inverse_root(self) -> Tensor:
+        values, vectors = torch.linalg.eigh(self.similarities(self.landmarks))
         kept = values > KERNEL_TOLERANCE * values[-1]
-        self.inverse_root.copy_(vectors[:, kept] / values[kept].sqrt() @ vectors[:, kept].T)
+        scales = torch.where(kept, (len(values) / values.abs()).sqrt(), 0)
+        return (vectors * scales @ vectors.T).to(self.landmarks.dtype)
 
     def patches(self, x: Tensor, per_row: int | None = None) -> Tensor:
         with exact():

@@ -64,14 +64,21 @@ def _caveats(
     for outcome, lead in (("hurts", "Clearly worse than the control"), ("failed", "Failed")):
         if names := [row.arm for row in arms.values() if row.verdict == outcome]:
             sentences.append(f"{lead}: {', '.join(names)}.")
-    for row in arms.values():
-        if row.verdict == "unclear" and row.ci_low is not None and row.ci_low > 0:
-            others = controls[row.arm][1:]
-            also = f", and that it must also beat {' and '.join(others)}" if others else ""
-            sentences.append(
-                f"The gain of {row.arm} looks real on its own, but not given how many "
-                f"comparisons were made{also}."
-            )
+    near = [row for row in arms.values() if row.verdict == "unclear" and (row.ci_low or 0) > 0]
+    beaten = [
+        row.arm
+        for row in near
+        if any((arms[name].mean or 0) <= (row.mean or 0) for name in controls[row.arm])
+    ]
+    if beaten:
+        sentences.append(
+            f"Better than the closest control, but not than every other: {', '.join(beaten)}."
+        )
+    if unproven := [row.arm for row in near if row.arm not in beaten]:
+        sentences.append(
+            "A gain that looks real on its own, but not given how many comparisons were made: "
+            f"{', '.join(unproven)}. More seeds would tell."
+        )
     scored = [row for row in arms.values() if row.mean is not None]
     best = min(scored, key=lambda row: row.mean or 0, default=None)
     if best and best.kind != "pretrained" and any(row.kind == "pretrained" for row in scored):

@@ -1,4 +1,4 @@
-"""Time and memory of a default run on .npy files of 100,000 to 1,000,000 rows (4 GB). Linux only.
+"""Time and memory of a run on .npy files of 100,000 to 1,000,000 rows (4 GB). Linux only.
 
 Memory is what the process has allocated (RssAnon). Pages of the mapped file are not counted, since
 the kernel drops them whenever it needs the room.

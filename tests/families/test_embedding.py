@@ -3,9 +3,10 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import dense, family, rows, run, terms
+from helpers import dense, family, pretrained, rows, terms
 from scipy.sparse.csgraph import laplacian
 from scipy.special import log_softmax
+from sklearn.metrics import silhouette_score
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
@@ -71,8 +72,8 @@ def test_the_contrastive_loss_against_loops():
 
 
 @pytest.mark.parametrize("loss", ["contrastive", "margin"])
-def test_it_beats_the_control_on_digits_with_few_labels(loss, digits, tmp_path):
-    data, common = digits.for_tuning(), ("labels=20", "threads=1")
-    control = run(data, tmp_path / "a", "family=none", *common).result
-    embedded = run(data, tmp_path / "b", "family=embedding", f"family.loss={loss}", *common).result
-    assert embedded["test"]["error"] < 0.8 * control["test"]["error"]
+def test_without_labels_it_draws_the_digits_classes_apart(loss, digits):
+    model = pretrained(digits, "family=embedding", f"family.loss={loss}", "threads=1")
+    x, classes = digits.train.rows.tensor(), digits.train.targets
+    projected = model.unrolled.project(x).detach()
+    assert silhouette_score(projected, classes) > 1.5 * silhouette_score(x.flatten(1), classes)

@@ -79,13 +79,13 @@ class Model:
         """`score`, its `percentile` among training rows and, for tables, the worst `columns`."""
         source, model, reference = self.read(data), self.run.pretrained, self.run.reference
         rows = self._rows(source)
-        scores = rows.map(lambda x: outlier_scores(model, reference["codes"], x).cpu()).tensor()
-        found = {
-            "score": scores.numpy(),
-            "percentile": percentiles(scores, reference["scores"]).numpy(),
-        }
+        blamed = {}
         if isinstance(self.preprocessing, TableInputs) and model.data_family.finds_outliers:
-            found["columns"] = self._blame(rows, self.preprocessing)
+            scores, blamed["columns"] = self._score_and_blame(rows, self.preprocessing)
+        else:
+            scores = rows.map(lambda x: outlier_scores(model, reference["codes"], x).cpu()).tensor()
+        ranks = percentiles(scores, reference["scores"])
+        found = {"score": scores.numpy(), "percentile": ranks.numpy(), **blamed}
         return _labelled(data, source, found)
 
     def reconstruct(self, data: Data, blanks_only: bool = False) -> pd.DataFrame | np.ndarray:
@@ -165,17 +165,18 @@ class Model:
     def _apply(self, function: Callable[[Tensor], Tensor], source: Source) -> Tensor:
         return self._rows(source).map(lambda x: function(x).cpu()).tensor()
 
-    def _blame(self, rows: Rows, inputs: TableInputs) -> np.ndarray:
+    @torch.no_grad()
+    def _score_and_blame(self, rows: Rows, inputs: TableInputs) -> tuple[Tensor, np.ndarray]:
         sizes = torch.tensor([1] * len(inputs.median) + list(inputs.category_sizes))
         owners = torch.repeat_interleave(sizes).to(self.device)
-
-        def worst(x: Tensor) -> Tensor:
+        scores, worst = [], []
+        for x in rows.chunks():
             errors = self.run.pretrained.data_family.surprise(x)
             by_column = errors.new_zeros(len(x), len(sizes)).index_add(1, owners, errors)
-            return by_column.topk(min(BLAMED_COLUMNS, len(sizes))).indices.cpu()
-
-        names = np.array(inputs.names, object)[rows.map(worst).tensor().numpy()]
-        return np.array(["; ".join(row) for row in names], object)
+            scores.append(errors.sum(1).cpu())
+            worst.append(by_column.topk(min(BLAMED_COLUMNS, len(sizes))).indices.cpu())
+        names = np.array(inputs.names, object)[torch.cat(worst).numpy()]
+        return torch.cat(scores), np.array(["; ".join(row) for row in names], object)
 
 
 def _labelled(data: Data, source: Source, columns: dict[str, Any]) -> pd.DataFrame:

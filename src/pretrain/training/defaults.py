@@ -53,20 +53,21 @@ def usual_finetune(config: RunConfig, labels: int, images: bool) -> StageConfig:
         settings = settings.but(
             input_noise=0.0 if images else _rounded(min(0.3, 3 / math.sqrt(labels)))
         )
-    share = settings.encoder_share
-    if share == "auto":
-        # On images, a pretrained stack gains as much from a high rate as the control does.
-        share = 1 if images else 0.1
     if settings.encoder_lr == "auto":
-        # A few labels soon overwrite what a stack has learned; many can improve on it.
-        enough = 5000 if images else 1000
-        share = (
-            min(1, max(share, labels / enough)) if config.pretraining_stages or config.init else 1
-        )
-        settings = settings.but(
-            encoder_lr=_rounded(share * settings.lr) if share < 1 else settings.lr
-        )
+        settings = settings.but(encoder_lr=_encoder_lr(config, labels, images))
     return usual_stage(settings, labels)
+
+
+def _encoder_lr(config: RunConfig, labels: int, images: bool) -> float:
+    lr, least = config.finetune.lr, config.finetune.encoder_share
+    if not (config.pretraining_stages or config.init):
+        return lr
+    if least == "auto":
+        # On images, a pretrained stack gains as much from a high rate as the control does.
+        least = 1 if images else 0.1
+    # A few labels soon overwrite what a stack has learned; many can improve on it.
+    share = max(least, labels / (5000 if images else 1000))
+    return _rounded(share * lr) if share < 1 else lr
 
 
 def _rounded(value: float) -> float:

@@ -36,6 +36,10 @@ device: auto
 precision: auto
 threads: auto
 out: null
+cache: true
+cache_dir: null
+cache_gb: 5
+report: true
 
 layerwise: &pretraining
   epochs: auto

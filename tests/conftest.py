@@ -16,8 +16,9 @@ def digits():
 
 
 @pytest.fixture(autouse=True)
-def _own_folder_and_seed(tmp_path, monkeypatch):
+def _own_folder_and_seed(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     torch.manual_seed(0)
 
 

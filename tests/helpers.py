@@ -28,6 +28,7 @@ FAMILIES = sorted(path.stem for path in (CONFIGS / "family").glob("*.yaml"))
 UNBOUNDED = (-float("inf"), float("inf"))
 CPU = torch.device("cpu")
 BRIEF = ["layerwise.epochs=1", "unrolled.epochs=1", "finetune.epochs=3", "threads=1", "device=cpu"]
+BRIEF += ["cache=false", "report=false"]
 QUICK = ["net=mlp", "net.widths=[24,16]", "labels=50", *BRIEF]
 
 

@@ -45,7 +45,7 @@ def _compare(composer: Composer, overrides: list[str]) -> int:
 
 def _run(composer: Composer, overrides: list[str]) -> None:
     config = composer.run(overrides)
-    from pretrain.studies.run import run_once
+    from pretrain.studies.single import run_once
 
     run_once(config)
 

@@ -18,8 +18,9 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from pretrain.config import RunConfig, StudyConfig
+from pretrain.config import RunConfig
 from pretrain.errors import UserError
+from pretrain.studies.settings import StudyConfig
 
 _PACKAGE = Path(__file__).parent
 # Inside the package when installed from a wheel, and beside src/ in a checkout.

@@ -23,6 +23,8 @@ Budget = PositiveInt | Literal["all"]
 # Made absolute at once, so that a saved config replays from any folder.
 Location = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+# Keys that change no result, and so may differ between a run and its resumption.
+INCIDENTAL = ("out", "cache", "cache_dir", "cache_gb", "report")
 # In YAML, a column named 2024 is a number.
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 
@@ -140,6 +142,10 @@ class RunConfig(ModelConfig):
     precision: Literal["auto", "fp32", "bf16"]
     threads: PositiveInt | Auto
     out: Location | None
+    cache: bool = True
+    cache_dir: Location | None = None
+    cache_gb: PositiveFloat = 5
+    report: bool = True
     layerwise: StageConfig
     unrolled: StageConfig
     finetune: FinetuneConfig
@@ -153,6 +159,10 @@ class RunConfig(ModelConfig):
             raise ValueError("should be in the order layerwise, unrolled, then finetune or joint")
         return stages
 
+    def essentials(self) -> dict[str, Any]:
+        """The settings that decide the result, without those that say where things go."""
+        return self.model_dump(mode="json", by_alias=True, exclude=set(INCIDENTAL))
+
     @property
     def pretraining_stages(self) -> list[StageName]:
         return [stage for stage in self.stages if stage in ("layerwise", "unrolled")]
@@ -160,19 +170,6 @@ class RunConfig(ModelConfig):
     @property
     def supervised_stage(self) -> StageName | None:
         return self.stages[-1] if self.stages[-1] in ("finetune", "joint") else None
-
-
-class StudyConfig(Section):
-    """The keys that `compare` adds to those of a run."""
-
-    families: Auto | Annotated[list[str], OneOrMore]
-    usual_families: list[str]
-    arms: dict[str, Annotated[list[str], OneOrMore]]
-    labels: Auto | Annotated[list[Budget], OneOrMore, Field(min_length=1)]
-    control: str
-    seeds: PositiveInt
-    baselines: bool
-    time_matched: bool
 
 
 class InputConfig(Reading):

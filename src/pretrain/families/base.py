@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from pretrain.config import StageName
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
+from pretrain.families.exhibits import Exhibit
 from pretrain.nets.activations import Bounds
 from pretrain.nets.stack import Stack
 from pretrain.schema import Section
@@ -114,6 +115,18 @@ class Family(nn.Module):
     def surprise(self, x: Tensor) -> Tensor:
         """Each input's share in a row's outlier score."""
         return (self.reconstruct(x) - x).square()
+
+    def corrupted(self, x: Tensor) -> Tensor | None:
+        """What training shows the encoder in place of x, if that is something else."""
+        return None
+
+    def exhibits(self, x: Tensor) -> list[Exhibit]:
+        """What a report should show of this family, given a few hundred of the span's inputs."""
+        return []
+
+    @property
+    def sees_images(self) -> bool:
+        return self.span.start == 0 and len(self.span.blocks.in_shape) == 3
 
     def latent(self, x: Tensor) -> Tensor:
         raise UserError("this model has no latent variables; choose a block by its number")

@@ -74,6 +74,9 @@ class DenoisingAutoencoder(Autoencoder):
         # A category has no neighbourhood and no extremes, so it is masked instead.
         return torch.where(mixed.is_number, noisy, x * ~chosen) if mixed else noisy, chosen
 
+    def corrupted(self, x: Tensor) -> Tensor:
+        return self.corrupt(x)[0]
+
     def loss(self, batch: Batch) -> Terms:
         corrupted, chosen = self.corrupt(batch.x)
         errors = self.likelihood.errors(self.autoencode(corrupted), batch.x)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from pretrain.data.rows import Rows
 from pretrain.families.base import Family, Span
+from pretrain.families.exhibits import Exhibit, Series
 from pretrain.families.one_block import OneBlock
 
 # Above this, the full covariance matrix costs too much.
@@ -54,6 +55,11 @@ class PrincipalComponents(OneBlock):
         elif self.block.spec.activation != "linear":
             weight = weight / variances.mean().sqrt()
         self.fill_block(weight, mean)
+
+    def exhibits(self, x: Tensor) -> list[Exhibit]:
+        variances = self.variances[self.variances > 0]
+        caption = "The variance of the block's input along each principal component that was kept."
+        return [Series("Spectrum", caption, variances, "Component", "Variance")]
 
     def rebuild(self, vectors: Tensor) -> Tensor:
         return (vectors - self.mean) @ self.components.T @ self.components + self.mean

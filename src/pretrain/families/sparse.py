@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from pretrain.errors import UserError
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Span, Terms, batch_loss
+from pretrain.families.exhibits import Exhibit, Histogram
 from pretrain.families.likelihood import full_precision
 from pretrain.schema import Auto
 
@@ -113,6 +114,11 @@ class SparseAutoencoder(Autoencoder):
         ):
             axes = tuple(range(1, atoms.dim()))
             atoms /= torch.linalg.vector_norm(atoms, dim=axes, keepdim=True).clamp_min(1e-12)
+
+    def exhibits(self, x: Tensor) -> list[Exhibit]:
+        code = self.sparse_code(x)[0].flatten()
+        caption = f"Of the values that the decoder gets, {(code == 0).float().mean():.1%} are zero."
+        return [Histogram("The sparse code", caption, code, "Activation")]
 
     def scores(self, x: Tensor) -> dict[str, Tensor]:
         active = self.sparse_code(x)[0].abs() > 0.01

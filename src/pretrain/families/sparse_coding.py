@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from pretrain.data.rows import Rows
 from pretrain.families.ae import STATISTICS_ROWS
 from pretrain.families.base import Batch, Family, Span, Terms, batch_loss
+from pretrain.families.exhibits import Exhibit, Histogram
 from pretrain.families.likelihood import exact, full_precision
 from pretrain.families.one_block import OneBlock
 
@@ -77,6 +78,11 @@ class SparseCoding(OneBlock):
         unused = self.idle >= IDLE_STEPS
         self.atoms.copy_(torch.where(unused[:, None], self._fresh_atoms(), F.normalize(self.atoms)))
         self.idle.mul_(~unused)
+
+    def exhibits(self, x: Tensor) -> list[Exhibit]:
+        code = self.codes(self.vectors(x) - self.mean).flatten()
+        caption = f"Of the inferred coefficients, {(code == 0).float().mean():.1%} are zero."
+        return [Histogram("The sparse code", caption, code, "Coefficient")]
 
     def rebuild(self, vectors: Tensor) -> Tensor:
         return self.codes(vectors - self.mean) @ self.atoms + self.mean

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Span, Terms, batch_loss
+from pretrain.families.exhibits import ACROSS, Exhibit, Pictures
 from pretrain.families.likelihood import full_precision
 from pretrain.nets.pooling import Pooling, hard_pool, soft_pool
 
@@ -44,6 +45,18 @@ class WhatWhereAutoencoder(Autoencoder):
     def finds_outliers(self) -> bool:
         # The switches alone carry much of any image, typical or not.
         return not (self.settings.unpool and len(self.span.blocks.blocks[0].out_shape) > 1)
+
+    def exhibits(self, x: Tensor) -> list[Exhibit]:
+        codes, unpools = self.span.blocks.what_where(x[:ACROSS], self.pooling)
+        if not (self.sees_images and any(unpools)):
+            return []
+        rows = [
+            (name, self.likelihood.expected(self.decoder(codes[-1], ways)))
+            for name, ways in (("Unpooled", unpools), ("Upsampled", []))
+        ]
+        trained = "with" if self.settings.unpool else "without"
+        caption = f"One code, decoded with and without the switches. It trained {trained} them."
+        return [Pictures("What and where", caption, [("Input", x[:ACROSS]), *rows])]
 
     def loss(self, batch: Batch) -> Terms:
         codes, maps = self.trace(batch.x)

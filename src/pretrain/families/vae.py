@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from pretrain.data.rows import CHUNK_VALUES, Rows
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Family, Span, Terms, batch_loss, per_row
+from pretrain.families.exhibits import ACROSS, Exhibit, Pictures, Series
 from pretrain.families.likelihood import full_precision, gaussian_nll
 
 # A latent unit is active if its mean varies this much over the rows (Burda et al. 2015).
@@ -67,6 +68,25 @@ class VariationalAutoencoder(Autoencoder):
     def sample(self, count: int) -> Tensor:
         z = torch.randn(count, self.settings.latent).to(self.expand.weight)
         return self.likelihood.expected(self.decode(z))
+
+    def exhibits(self, x: Tensor) -> list[Exhibit]:
+        spreads, units = self.latent(x).var(0, correction=0).sort(descending=True)
+        caption = f"A unit is active if its mean varies by more than {ACTIVE_VARIANCE}."
+        shown: list[Exhibit] = [
+            Series("Use of the latent units", caption, spreads, "Latent unit", "Variance of μ")
+        ]
+        if not self.sees_images:
+            return shown
+        samples = [("", row) for row in self.sample(3 * ACROSS).split(ACROSS)]
+        shown.append(Pictures("Samples", "Decoded draws from the prior.", samples))
+        if len(units) > 1:
+            quantiles = torch.special.ndtri(torch.linspace(0.05, 0.95, ACROSS))
+            z = x.new_zeros(ACROSS**2, len(units))
+            z[:, units[:2]] = torch.cartesian_prod(quantiles, quantiles).to(z)
+            grid = [("", row) for row in self.likelihood.expected(self.decode(z)).split(ACROSS)]
+            caption = "The two most active units, each from the prior's 5th to 95th percentile."
+            shown.append(Pictures("Latent grid", caption, grid))
+        return shown
 
     def negative_log_likelihood(self, x: Tensor, z: Tensor) -> Tensor:
         """−log p(x|z) as (samples, rows), for z of shape (samples, rows, latent)."""

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from pretrain.compose import to_yaml
-from pretrain.config import RunConfig
+from pretrain.config import INCIDENTAL, RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.folders import write, write_json
 from pretrain.saved.outliers import build_reference
@@ -24,9 +24,9 @@ FORMAT = 1
 
 
 def save_config(folder: Path, config: RunConfig) -> None:
-    # Without `out`, so that a replay gets a folder of its own.
-    values = config.but(out=None).model_dump(mode="json", by_alias=True)
-    write(folder / "config.yaml", to_yaml(values))
+    # A replay gets a folder of its own, and may be on another machine.
+    usual = {"out": None} | {key: RunConfig.model_fields[key].default for key in INCIDENTAL[1:]}
+    write(folder / "config.yaml", to_yaml(config.essentials() | usual))
 
 
 def save_preprocessing(folder: Path, data: Dataset, target: dict[str, Any]) -> None:

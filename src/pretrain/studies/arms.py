@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from pretrain.compose import CONFIGS, Composer, key_of, split_study
-from pretrain.config import FamilyConfig, RunConfig, StudyConfig
+from pretrain.config import FamilyConfig, RunConfig
 from pretrain.errors import UserError
+from pretrain.studies.settings import StudyConfig
 
 CONTROL = "none"
 BASELINES = ("linear", "trees", "constant")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pretrain.compose import to_yaml
-from pretrain.config import RunConfig, StudyConfig
+from pretrain.config import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.data.load import load_data
 from pretrain.errors import RunFailed, UserError, one_line
@@ -19,6 +19,7 @@ from pretrain.reports.verdict import verdict
 from pretrain.studies.arms import BASELINES, CONTROL, Arm
 from pretrain.studies.baselines import run_baseline
 from pretrain.studies.run import Outcome, Runner, pretraining_key
+from pretrain.studies.settings import StudyConfig
 from pretrain.studies.summary import Trial, summarise
 from pretrain.training import plan
 

@@ -44,7 +44,7 @@ def _job(composed: DictConfig) -> dict[str, Any]:
     """At module level, so that Hydra's launchers can send it to other processes."""
     try:
         config = RunConfig.parse(plain(composed) | {"out": HydraConfig.get().runtime.output_dir})
-        from pretrain.studies.run import run_once
+        from pretrain.studies.single import run_once
 
         scores = run_once(config).get(config.score_on, {})
     except Exception as error:

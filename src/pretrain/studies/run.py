@@ -1,6 +1,7 @@
 """One run: pretrain, train on the labels, score, and save."""
 
 import copy
+import json
 import traceback
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -8,17 +9,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors.numpy import load_file
 
 from pretrain.config import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import RunFailed, one_line
-from pretrain.folders import claim
 from pretrain.nets.stack import Network, Stack
-from pretrain.reports import console
-from pretrain.reports.progress import Progress
 from pretrain.reports.tensorboard import Board
 from pretrain.saved import records
-from pretrain.studies.start import start
 from pretrain.training import hardware, plan
 from pretrain.training.loop import Monitor
 from pretrain.training.pretraining import evaluate, pretrain
@@ -46,6 +44,9 @@ class Runner:
     pretrained: dict[str, Pretrained] = field(default_factory=dict)
 
     def run(self, config: RunConfig, folder: Path) -> Outcome:
+        """Go on from whatever an earlier run of this config left in `folder`."""
+        if finished := saved_outcome(folder):
+            return finished
         records.save_config(folder, config)
         data = self.data.to(torch.device(config.device))
         key = pretraining_key(config)
@@ -65,6 +66,9 @@ class Runner:
             failure = {"error": one_line(error), "traceback": traceback.format_exc()}
             records.save_result(folder, config, model, {"status": "failed", **failure})
             raise
+        if outcome.row_losses is not None:
+            losses = {"row_losses": torch.from_numpy(outcome.row_losses)}
+            records.save_tensors(folder / "losses.safetensors", losses)
         result = records.save_result(folder, config, model, {"status": "done", **outcome.result})
         return Outcome(result, outcome.row_losses)
 
@@ -74,22 +78,16 @@ class Runner:
         ).to(config.device)
 
 
+def saved_outcome(folder: Path) -> Outcome | None:
+    """That of a run which finished, and did not fail."""
+    path, losses = folder / "result.json", folder / "losses.safetensors"
+    if not path.exists() or (result := json.loads(path.read_bytes()))["status"] != "done":
+        return None
+    return Outcome(result, load_file(losses)["row_losses"] if losses.exists() else None)
+
+
 def pretraining_key(config: RunConfig) -> str:
     return config.model_dump_json(exclude={"labels", "finetune", "joint", "out"})
-
-
-def run_once(config: RunConfig) -> dict[str, Any]:
-    config, data, initial = start(config)
-    config = plan.resolve(config, data)
-    folder = claim(config.out, "run")
-    console.show_setting(config, data)
-    try:
-        with Progress(sum(plan.planned_steps(config, data))) as progress:
-            result = Runner(data, progress, initial).run(config, folder).result
-    except RunFailed as error:
-        raise RunFailed(f"{error}; the last good weights are in {folder}") from error
-    console.show_run(result, config.score_on, folder)
-    return result
 
 
 def _finish_supervised(

@@ -25,6 +25,8 @@ class StageRecord:
     settings: dict[str, object] = field(default_factory=dict)
     held_out: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    # Taken from the cache; `seconds` is then what it cost when it was trained.
+    cached: bool = False
 
 
 class Pretrained(nn.Module):

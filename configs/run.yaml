@@ -34,6 +34,7 @@ seed: 0
 score_on: test
 device: auto
 precision: auto
+graphs: auto
 threads: auto
 out: null
 cache: true

@@ -140,6 +140,7 @@ class RunConfig(ModelConfig):
     score_on: Literal["test", "validation"]
     device: str
     precision: Literal["auto", "fp32", "bf16"]
+    graphs: bool | Auto = "auto"
     threads: PositiveInt | Auto
     out: Location | None
     cache: bool = True

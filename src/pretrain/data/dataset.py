@@ -1,6 +1,8 @@
 """A data set, split and ready for a network."""
 
+import hashlib
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -53,6 +55,17 @@ class Dataset:
         """The test rows that have a label to be scored against."""
         return self.test.select((~self.test.targets.isnan()).nonzero()[:, 0])
 
+    @cached_property
+    def inputs_digest(self) -> str:
+        """A hash of all that pretraining sees: the training rows, and how they are prepared."""
+        return _hash(self.train.rows.digest(), self.preprocessing.model_dump_json())
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the training and test rows, with their labels."""
+        targets = (Rows(split.targets).digest() for split in (self.train, self.test))
+        return _hash(self.inputs_digest, self.test.rows.digest(), *targets, self.classes)
+
     def labelled(self, budget: int | str, seed: int) -> Split:
         """The only training rows whose labels a run may see."""
         order = label_order(self.train.targets, self.classes is not None, stream(seed, "labels"))
@@ -67,3 +80,7 @@ class Dataset:
     def to(self, device: torch.device) -> "Dataset":
         train, test = (replace(s, rows=s.rows.to(device)) for s in (self.train, self.test))
         return replace(self, train=train, test=test)
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()

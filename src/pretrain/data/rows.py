@@ -1,5 +1,6 @@
 """Rows of network input, read by index and prepared a batch at a time."""
 
+import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -64,9 +65,8 @@ class Rows:
         return self.select(torch.arange(0, len(self), max(1, math.ceil(len(self) / limit))))
 
     def chunks(self, size: int | None = None) -> Iterator[Tensor]:
-        size = size or max(
-            2, min(CHUNK_ROWS, CHUNK_VALUES // max(1, math.prod(self.values.shape[1:])))
-        )
+        most = chunk_values(self.device) // max(1, math.prod(self.values.shape[1:]))
+        size = size or max(2, min(CHUNK_ROWS, most))
         # Even parts: a last chunk of one row would break batch statistics.
         for index in torch.arange(len(self)).tensor_split(max(1, len(self) // size)):
             yield self[index]
@@ -74,6 +74,13 @@ class Rows:
     @torch.no_grad()
     def tensor(self) -> Tensor:
         return torch.cat(list(self.chunks()))
+
+    def digest(self) -> str:
+        """A hash of the values, before any transform."""
+        found = hashlib.sha256(repr(self.values.shape[1:]).encode())
+        for chunk in replace(self, transforms=(), device=CPU).chunks():
+            found.update(chunk.contiguous().numpy())
+        return found.hexdigest()
 
     def stored(self) -> "Rows":
         """The same rows with their transforms applied once and for all."""
@@ -89,6 +96,11 @@ class Rows:
             for name, values in measure(x).items():
                 totals[name] = totals[name] + values.sum(0, dtype=torch.float64)
         return {name: total / len(self) for name, total in totals.items()}
+
+
+def chunk_values(device: torch.device) -> int:
+    """How many input values to take at once. A GPU is idle unless it gets many."""
+    return CHUNK_VALUES if device.type == "cpu" else 32 * CHUNK_VALUES
 
 
 def _as_tensor(values: np.ndarray) -> Tensor:

@@ -1,3 +1,6 @@
 _target_: pretrain.families.ae.Autoencoder
 tied: false
 likelihood: auto
+
+search:
+  family.tied: choice(false, true)

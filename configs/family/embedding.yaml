@@ -21,3 +21,8 @@ unrolled:
 
 finetune:
   encoder_share: 0.03
+
+search:
+  family.neighbours: tag(log, int(interval(2, 20)))
+  family.noise: interval(0, 0.4)
+  family.temperature: tag(log, interval(0.1, 1))

@@ -16,3 +16,7 @@ net:
 finetune:
   lr: 2e-3
   weight_decay: 0
+
+search:
+  family.kernel: choice(arccos0, arccos1, arccos2, rbf)
+  family.whiten: choice(false, true)

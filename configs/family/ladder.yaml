@@ -22,3 +22,6 @@ finetune:
 joint:
   batch_size: 100
   own_control: true
+
+search:
+  family.noise: interval(0.1, 0.6)

@@ -1,3 +1,6 @@
 _target_: pretrain.families.pca.PrincipalComponents
 center: true
 whiten: false
+
+search:
+  family.whiten: choice(false, true)

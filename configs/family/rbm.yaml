@@ -21,3 +21,7 @@ finetune:
   lr: 2e-2
   weight_decay: 0
   encoder_share: 0.3
+
+search:
+  family.steps: choice(1, 3)
+  family.persistent: choice(false, true)

@@ -10,3 +10,6 @@ family:
   mid_weight: 0.2
 
 stages: [joint]
+
+search:
+  family.mid_weight: tag(log, interval(0.02, 2))

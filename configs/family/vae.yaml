@@ -9,3 +9,7 @@ family:
   importance_samples: 50
 
 stages: [unrolled, finetune]
+
+search:
+  family.latent: tag(log, int(interval(4, 64)))
+  family.kl_weight: tag(log, interval(0.05, 2))

@@ -80,6 +80,10 @@ class Composer:
             GlobalHydra.instance().hydra = outer
 
     def values(self, overrides: Sequence[str]) -> dict[str, Any]:
+        return self.values_and_search(overrides)[0]
+
+    def values_and_search(self, overrides: Sequence[str]) -> tuple[dict[str, Any], dict[str, str]]:
+        """The settings, and apart from them the default search space: an expression by key."""
         with self.session(overrides) as arguments:
             return plain(hydra.compose(self.primary.name, arguments))
 
@@ -104,11 +108,28 @@ class Composer:
         return message.partition(" full_key:")[0]
 
 
-def plain(config: DictConfig) -> dict[str, Any]:
+def plain(config: DictConfig) -> tuple[dict[str, Any], dict[str, str]]:
     values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     if "experiment" in values:
         raise UserError("an experiment's YAML file must start with the line: # @package _global_")
-    return values
+    search: dict[str, Any] = {}
+    # A family's file that is not @package _global_ puts its space under `family`.
+    for holder in (values, values.get("family")):
+        if isinstance(holder, dict):
+            space = holder.pop("search", None) or {}
+            if not isinstance(space, dict):
+                raise UserError("search must map keys to ranges, as in finetune.lr: interval(0, 1)")
+            search |= flatten(space)
+    return values, {key: str(text) for key, text in search.items() if text is not None}
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The same values under dotted keys."""
+    flat = {}
+    for key, value in values.items():
+        dotted = f"{prefix}{key}"
+        flat |= flatten(value, f"{dotted}.") if isinstance(value, Mapping) else {dotted: value}
+    return flat
 
 
 def split_study(values: Mapping[str, Any]) -> tuple[StudyConfig, RunConfig]:

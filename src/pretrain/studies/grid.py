@@ -43,7 +43,7 @@ def run_grid(composer: Composer, overrides: Sequence[str]) -> int:
 def _job(composed: DictConfig) -> dict[str, Any]:
     """At module level, so that Hydra's launchers can send it to other processes."""
     try:
-        config = RunConfig.parse(plain(composed) | {"out": HydraConfig.get().runtime.output_dir})
+        config = RunConfig.parse(plain(composed)[0] | {"out": HydraConfig.get().runtime.output_dir})
         from pretrain.studies.single import run_once
 
         scores = run_once(config).get(config.score_on, {})

@@ -1,0 +1,50 @@
+"""The kinds of chart that several reports use. They take numbers and names, and no records."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pretrain.reports.canvas import COLOURS, HEIGHT, LINE, Canvas, Look
+from pretrain.reports.verdict import number
+
+Curve = tuple[ArrayLike, ArrayLike]
+# Values that span more than this factor are easier to read on a logarithmic axis.
+WIDE_RANGE = 8
+
+
+def spans_widely(values: ArrayLike, factor: float = WIDE_RANGE) -> bool:
+    finite = np.asarray(values, float)[np.isfinite(values)]
+    return bool(len(finite) and finite.min() > 0 and finite.max() > factor * finite.min())
+
+
+def lines(
+    curves: Mapping[str, Curve], looks: Mapping[str, Look], x: str, y: str, height: float = HEIGHT
+) -> Canvas:
+    """Against a count, such as steps. A curve without a name gets no key."""
+    canvas = Canvas(x, y, height=height, legend={name: looks[name] for name in curves if name})
+    for name, (along, values) in curves.items():
+        count = np.size(values)
+        marked = 1 if count <= 8 else slice(count // 8, None, count // 4)
+        canvas.axes.plot(along, values, markevery=marked, **looks[name].style)
+    canvas.count_along_x()
+    if spans_widely(np.concatenate([values for _, values in curves.values()])):
+        canvas.log_scale("y")
+    return canvas
+
+
+def named_rows(names: Sequence[str], x: str, right: float = 0.22) -> Canvas:
+    spacing = LINE * (1.6 if len(names) <= 8 else 1.05)
+    return Canvas(x, rows=names, height=spacing * len(names), right=right)
+
+
+def bars(
+    names: Sequence[str], values: Sequence[float], x: str, colours: Sequence[str] = COLOURS[:1]
+) -> Canvas:
+    canvas = named_rows(names, x, right=0.55)
+    canvas.axes.barh(range(len(names)), values, 0.62, color=colours)
+    for row, value in enumerate(values):
+        canvas.axes.annotate(
+            number(value), (value, row), (3, 0), textcoords="offset points", va="center"
+        )
+    return canvas

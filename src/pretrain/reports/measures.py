@@ -1,0 +1,74 @@
+"""What a report measures on a stack's codes."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from pretrain.nets.blocks import Conv
+from pretrain.nets.stack import Stack
+
+# The probe's ridge penalties, as shares of the mean squared distance of a code from the centre.
+PENALTIES = torch.logspace(-3, 2, 11, dtype=torch.float64)
+# A unit whose output moves by less than this share of the liveliest one's is dead.
+DEAD_RANGE = 1e-4
+STRONGEST_ROWS = 6
+
+
+def probe(fitted: Tensor, targets: Tensor, asked: Tensor) -> Tensor:
+    """Ridge regression's outputs for `asked`, under the penalty of least leave-one-out error.
+
+    `targets` are (rows, outputs). It works on the Gram matrix, since codes are wide and few.
+    """
+    centre, mean = fitted.mean(0), targets.double().mean(0)
+    fitted = fitted - centre
+    spectrum, basis = torch.linalg.eigh((fitted @ fitted.T).double())
+    spectrum, projected = spectrum.clamp(min=0), basis.T @ (targets - mean)
+    squares, candidates = basis.square(), []
+    for penalty in PENALTIES * (spectrum.mean() or 1):
+        inverse = 1 / (spectrum + penalty)
+        dual = basis @ (inverse[:, None] * projected)
+        # The intercept is not penalised, which takes the constant direction out of the inverse.
+        diagonal = squares @ inverse - 1 / (len(fitted) * penalty)
+        candidates.append(((dual / diagonal[:, None]).square().sum().item(), dual))
+    dual = min(candidates, key=lambda candidate: candidate[0])[1]
+    return (asked - centre).double() @ (fitted.T.double() @ dual) + mean
+
+
+def principal_plane(codes: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's first two principal components, and the share of the variance in each."""
+    centred = codes - codes.mean(0)
+    _, values, directions = torch.svd_lowrank(centred, min(16, *centred.shape), niter=6)
+    shares = values[:2].square() / centred.square().sum().clamp(min=1e-30)
+    missing = (0, 2 - len(shares))
+    return F.pad(centred @ directions[:, :2], missing), F.pad(shares, missing)
+
+
+def dead_units(code: Tensor) -> Tensor:
+    """Which units give every row the same output. A map's channel is one unit."""
+    moved = (code.amax(0) - code.amin(0)).reshape(code.shape[1], -1).amax(1)
+    return moved <= DEAD_RANGE * moved.max()
+
+
+def receptive_field(stack: Stack) -> tuple[int, int, int] | None:
+    """The size, stride and padding, in pixels, of what the top units see; None for everything."""
+    size, stride, padding = 1, 1, 0
+    for block in stack:
+        if not isinstance(block, Conv):
+            return None
+        kernel, pool = block.spec.kernel, block.spec.pool
+        size += (kernel + pool - 2) * stride
+        padding += kernel // 2 * stride
+        stride *= pool
+    return (size, stride, padding) if size < max(stack.in_shape[1:]) else None
+
+
+def preferred_inputs(stack: Stack, x: Tensor, code: Tensor) -> Tensor:
+    """For each unit in `code`, the mean of what it sees in the images that excite it most."""
+    strength, position = code.reshape(*code.shape[:2], -1).max(2)
+    rows = strength.topk(min(STRONGEST_ROWS, len(x)), dim=0).indices
+    if (field := receptive_field(stack)) is None:
+        return x[rows].mean(0)
+    size, stride, padding = field
+    windows = F.pad(x, [padding] * 4).unfold(2, size, stride).unfold(3, size, stride)
+    where, across = position.gather(0, rows), code.shape[3]
+    return windows[rows, :, where // across, where % across].mean(0)

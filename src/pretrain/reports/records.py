@@ -1,0 +1,91 @@
+"""Reading what runs and studies saved, some of which may not be there yet."""
+
+import csv
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from pretrain.errors import UserError, one_line
+from pretrain.reports.charts import Curve
+from pretrain.reports.tables import Cell
+
+Record = dict[str, Any]
+# Columns that hold names, even where a name looks like a number.
+TEXT_COLUMNS = {"arm", "control", "folder", "settings", "problem"}
+# The scores that a report leads with: for each, its name in words and its unit.
+MEASURES = {"error": ("error", "%"), "rmse": ("RMSE", "")}
+
+
+def read_mapping(path: Path) -> Record:
+    """A JSON or YAML file, or nothing if it is not there."""
+    if not path.is_file():
+        return {}
+    try:
+        if path.suffix == ".json":
+            return dict(json.loads(path.read_bytes()))
+        return dict(yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+    except (ValueError, TypeError, yaml.YAMLError) as error:
+        raise UserError(f"{path} is damaged ({one_line(error)[:160]})") from error
+
+
+def read_rows(path: Path) -> list[Record]:
+    """A CSV file with its numbers as numbers and None for a gap; nothing if it is not there."""
+    if not path.is_file():
+        return []
+    with path.open(encoding="utf-8", newline="") as file:
+        return [
+            {name: text if name in TEXT_COLUMNS else _parsed(text) for name, text in row.items()}
+            for row in csv.DictReader(file)
+        ]
+
+
+def _parsed(text: str) -> Cell:
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text or None
+
+
+def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Cell]:
+    """Nested settings under the dotted keys by which the command line sets them."""
+    flat: dict[str, Cell] = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            flat |= flattened(value, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            flat[prefix + key] = f"[{','.join(map(str, value))}]"
+        else:
+            flat[prefix + key] = str(value).lower() if isinstance(value, bool) else value
+    return flat
+
+
+def data_name(config: Record) -> str:
+    data = config["data"]
+    return Path(data["path"]).name if data["path"] else data["name"]
+
+
+def network_name(config: Record) -> str:
+    net = config["net"]
+    widths = "-".join(map(str, [*net["widths"], *net["dense"]]))
+    hints = any(config["hints"].values())
+    return f"{net['block'].rpartition('.')[2]} {widths}, {'with' if hints else 'no'} hints"
+
+
+def supervised_curve(runs: Iterable[Path]) -> Curve | None:
+    """The supervised training loss, averaged over runs for as long as all of them lasted."""
+    curves = []
+    for run in runs:
+        stages = read_mapping(run / "curves.json")
+        points = stages.get("finetune") or stages.get("joint") or []
+        if curve := [(p["step"], p["supervised"]) for p in points if "supervised" in p]:
+            curves.append(curve)
+    if not curves:
+        return None
+    steps, losses = np.mean(list(zip(*curves, strict=False)), axis=1).T
+    return steps, losses

@@ -75,6 +75,12 @@ finetune:
   input_noise: auto
   label_smoothing: 0.1
   validation: 0.2
+  propagation: 0
+  propagation_rounds: 2
+  neighbours: 10
+  consistency: 0
+  confidence: 0.8
+  unlabelled_batch_size: 96
 
 joint:
   weight: 1

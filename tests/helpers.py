@@ -20,7 +20,7 @@ from pretrain.nets.stack import Stack
 from pretrain.plugins import locate
 from pretrain.studies.run import Runner
 from pretrain.training import plan
-from pretrain.training.loop import Monitor
+from pretrain.training.job import Monitor
 from pretrain.training.pretraining import pretrain
 from pretrain.training.state import Pretrained
 

@@ -89,6 +89,31 @@ def test_scaling_and_flipping():
     assert 150 < (across < 0).sum() < 250
 
 
+def test_a_crop_enlarges_and_stays_inside_the_image():
+    ramp = torch.linspace(0, 1, 200).expand(300, 1, 4, 200)
+    settings = HintsConfig(shift=0, rotate=0, scale=0, flip=False, crop=0.6)
+    lines = apply_hints(ramp, settings, stream(0))[:, 0, 0]
+    kept = lines[:, -1] - lines[:, 0]
+    assert (kept.min(), kept.max()) == pytest.approx((0.4, 1), abs=0.02)
+    assert (lines[:, 1:-1].diff() > 0).all()
+
+
+def test_an_elastic_warp_moves_a_spot_a_little_either_way():
+    down, across = hinted_spot(elastic=0.02)
+    assert abs(down.mean()) + abs(across.mean() - 6) < 0.2
+    assert 0.1 < down.std() < across.std() < 1.5
+
+
+def test_a_cutout_blanks_one_square_and_colour_keeps_the_range():
+    still = HintsConfig(shift=0, rotate=0, scale=0, flip=False)
+    blank = apply_hints(torch.ones(200, 3, 20, 20), still.but(cutout=0.5), stream(0)) == 0
+    assert (blank[:, 0].sum((1, 2)).min() >= 25) and blank[:, 0].sum((1, 2)).max() == 100
+    images = torch.rand(50, 3, 6, 6)
+    changed = apply_hints(images, still.but(colour=0.4), stream(0))
+    assert images.min() <= changed.min() < changed.max() <= images.max()
+    assert 0.05 < (changed.mean((1, 2, 3)) / images.mean((1, 2, 3))).std() < 0.4
+
+
 @SEEDS
 def test_an_idx_file_reads_back_and_a_cut_one_is_named(seed, tmp_path):
     rng = np.random.default_rng(seed)

@@ -1,3 +1,4 @@
+import copy
 import json
 
 import pytest
@@ -5,9 +6,13 @@ import torch
 from helpers import BRIEF, QUICK, configure, pretrained, run, same, untrained, weights
 from torch import nn
 
+from pretrain.data.rows import Rows
+from pretrain.seeding import Streams
 from pretrain.training import inputs
-from pretrain.training.loop import Job, Monitor, Place, train
-from pretrain.training.optimisers import penalties
+from pretrain.training.checkpoints import Checkpoint
+from pretrain.training.job import Feed, Job, Monitor, Place
+from pretrain.training.loop import train
+from pretrain.training.optimisers import Optimiser, penalties
 from pretrain.training.pretraining import pretrain
 
 NORMED = ("net.widths=[4,6]", "net.dense=[8]", "net.batch_norm=true", "labels=50", *BRIEF)
@@ -93,11 +98,37 @@ def fit_line(validate=None, **settings):
     config = configure(*BRIEF, "precision=fp32")
     stage = config.layerwise.but(batch_size=40, **settings)
 
-    def loss(index, _):
-        return {"error": (line(x[index]) - y[index]).square().mean()}
+    def loss(batches):
+        return {"error": (line(batches[0].x) - y[batches[0].index]).square().mean()}
 
-    job = Job(Place("layerwise"), stage, [(line, stage.lr)], 40, loss, lambda: validate(line))
-    return x, y, line, train(job, config, Monitor())
+    parts = [(line, stage.lr)], [Feed(Rows(x), 40)], loss, lambda: validate(line)
+    job = Job(Place("layerwise"), stage, *parts, Streams.of(config))
+    return x, y, line, train(job, config, "fp32", Monitor(), Checkpoint())
+
+
+@pytest.mark.parametrize("momentum", [0, 0.8])
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_the_optimiser_takes_torchs_steps(optimizer, momentum):
+    ours = nn.Sequential(nn.Linear(4, 3), nn.Tanh(), nn.Linear(3, 2))
+    theirs, x = copy.deepcopy(ours), torch.randn(9, 4)
+    settings = configure().finetune.but(optimizer=optimizer, momentum=momentum, weight_decay=0.3)
+    mine = Optimiser([(ours[0], 0.1), (ours[2], 0.02)], settings, x.device)
+    groups = [
+        {"params": [getattr(theirs[k], name)], "lr": lr / 2, "weight_decay": decay}
+        for k, lr in ((0, 0.1), (2, 0.02))
+        for name, decay in (("weight", 0.3), ("bias", 0))
+    ]
+    if optimizer == "adam":
+        stock = torch.optim.AdamW(groups, betas=(float(momentum), 0.999))
+    else:
+        stock = torch.optim.SGD(groups, momentum=momentum)
+    mine.set_rates(0.5)
+    for _ in range(5):
+        stock.zero_grad()
+        for net, stepper in ((ours, mine), (theirs, stock)):
+            net(x).square().mean().backward()
+            stepper.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])

@@ -3,3 +3,7 @@ shift: 0.1
 rotate: 12
 scale: 0.1
 flip: auto
+elastic: 0
+crop: 0
+colour: 0
+cutout: 0

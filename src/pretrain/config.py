@@ -76,10 +76,14 @@ class HintsConfig(Section):
     rotate: Annotated[float, Field(ge=0, le=180)]
     scale: Fraction
     flip: bool | Auto
+    elastic: Fraction = 0
+    crop: Fraction = 0
+    colour: Fraction = 0
+    cutout: Fraction = 0
 
     @property
     def active(self) -> bool:
-        return bool(self.shift or self.rotate or self.scale or self.flip)
+        return any(vars(self).values())
 
 
 class FamilyConfig(Section):
@@ -114,6 +118,16 @@ class FinetuneConfig(StageConfig):
     input_noise: NonNegativeFloat | Auto
     label_smoothing: Fraction
     validation: OpenFraction
+    propagation: NonNegativeFloat = 0
+    propagation_rounds: PositiveInt = 2
+    neighbours: PositiveInt = 10
+    consistency: NonNegativeFloat = 0
+    confidence: Fraction = 0.8
+    unlabelled_batch_size: PositiveInt = 96
+
+    @property
+    def self_trains(self) -> bool:
+        return bool(self.propagation or self.consistency)
 
 
 class JointConfig(Section):
@@ -139,7 +153,7 @@ class RunConfig(ModelConfig):
     labels: Annotated[Budget, BeforeValidator(lambda value: "all" if value == "auto" else value)]
     score_on: Literal["test", "validation"]
     device: str
-    precision: Literal["auto", "fp32", "bf16"]
+    precision: Literal["auto", "fp32", "bf16", "mixed"]
     graphs: bool | Auto = "auto"
     threads: PositiveInt | Auto
     out: Location | None

@@ -108,11 +108,11 @@ def test_the_loss_has_finite_gradients_and_the_family_owns_no_block(name, net, d
 @every_objective
 @every_net
 def test_bf16_agrees_with_fp32_on_one_step(name, net, digits):
-    for config, family, x in objectives(digits, f"family={name}", *NETS[net], "device=cpu"):
+    for _, family, x in objectives(digits, f"family={name}", *NETS[net], "device=cpu"):
         losses, gradients = [], []
         for precision in ("fp32", "bf16"):
             twin = copy.deepcopy(family).train()
-            with seeded(0), hardware.autocast(config.but(precision=precision)):
+            with seeded(0), hardware.autocast(precision, x.device):
                 losses.append(total(twin, x))
             losses[-1].backward()
             gradients.append(gradient(twin))

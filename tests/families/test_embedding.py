@@ -1,17 +1,16 @@
-import copy
-
 import numpy as np
 import pytest
 import torch
-from helpers import dense, family, pretrained, rows, terms
+from helpers import dense, family, pretrained, rows
 from scipy.sparse.csgraph import laplacian
 from scipy.special import log_softmax
 from sklearn.metrics import silhouette_score
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
-from pretrain.families import embedding as module
-from pretrain.families.embedding import contrastive_loss, margin_terms, nearest_neighbours
+from pretrain.families import neighbours as module
+from pretrain.families.embedding import contrastive_loss, margin_terms
+from pretrain.families.neighbours import nearest_neighbours
 
 
 def test_the_graph_is_scikit_learns_and_leaves_out_the_row_itself():
@@ -20,6 +19,13 @@ def test_the_graph_is_scikit_learns_and_leaves_out_the_row_itself():
     embedding.prepare(rows(x))
     expected = NearestNeighbors(n_neighbors=7).fit(x.numpy()).kneighbors(return_distance=False)
     np.testing.assert_array_equal(embedding.graph, expected)
+
+
+@pytest.mark.parametrize(("rows", "count"), [(2, 5), (31, 30), (33, 4), (1500, 12)])
+def test_neighbours_are_exact_at_any_size(rows, count):
+    x = torch.randn(rows, 3).double()
+    search = NearestNeighbors(n_neighbors=min(count, rows - 1)).fit(x.numpy())
+    np.testing.assert_array_equal(nearest_neighbours(x, count), search.kneighbors()[1])
 
 
 def test_many_rows_find_their_neighbours_among_fewer(monkeypatch):
@@ -36,11 +42,9 @@ def test_a_rebuilt_graph_is_of_the_learned_projections():
     x = torch.randn(60, 6).double()
     embedding = family("embedding", dense(6, 9, activation="tanh"), neighbours=3, rebuilds=1)
     embedding.prepare(rows(x))
-    first = embedding.graph
-    terms(embedding, x, progress=0.49)
-    assert embedding.graph is first
-    projections = copy.deepcopy(embedding).eval().project(x).detach()
-    terms(embedding.train(), x, progress=0.51)
+    with torch.no_grad():
+        projections = embedding.eval().project(x)
+        embedding.refresh()
     search = NearestNeighbors(n_neighbors=3, metric="cosine").fit(projections)
     np.testing.assert_array_equal(embedding.graph, search.kneighbors(return_distance=False))
 

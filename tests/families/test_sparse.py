@@ -85,7 +85,8 @@ def test_winner_take_all_against_loops(shape, share, winners):
         place = flat[row, unit].argmax()
         expected[row, unit, place] = flat[row, unit, place]
     assert torch.equal(
-        winner_take_all(code, lambda peaks: keep_largest(peaks, share, dim=0)), expected.view(shape)
+        winner_take_all(code, lambda peaks: keep_largest(peaks, share, dim=0)[0]),
+        expected.view(shape),
     )
 
 

@@ -78,8 +78,17 @@ class Dataset:
         return replace(self, train=self.train.select(kept), test=self.train.select(held))
 
     def to(self, device: torch.device) -> "Dataset":
-        train, test = (replace(s, rows=s.rows.to(device)) for s in (self.train, self.test))
-        return replace(self, train=train, test=test)
+        """Moved once, however many runs ask."""
+        if device == self.train.rows.device:
+            return self
+        if device not in self._moved:
+            train, test = (replace(s, rows=s.rows.to(device)) for s in (self.train, self.test))
+            self._moved[device] = replace(self, train=train, test=test)
+        return self._moved[device]
+
+    @cached_property
+    def _moved(self) -> dict[torch.device, "Dataset"]:
+        return {}
 
 
 def _hash(*parts: object) -> str:

@@ -1,6 +1,7 @@
 """Hints: random changes to a batch of images that leave their labels true."""
 
 import math
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -8,19 +9,64 @@ from torch.nn import functional as F
 
 from pretrain.config import HintsConfig
 
+# An elastic warp is a random sum of this many waves along each side, squared.
+WAVES = 3
 
-def apply_hints(images: Tensor, hints: HintsConfig, generator: torch.Generator) -> Tensor:
-    """Shift, rotate, scale and flip each image by its own uniform draw, in one resampling."""
-    count, _, height, width = images.shape
-    draws = torch.rand(5, count, generator=generator, device=images.device) * 2 - 1
+
+def apply_hints(images: Tensor, hints: HintsConfig, generator: torch.Generator | None) -> Tensor:
+    """Each image gets its own uniform draws."""
+
+    def draw(*shape: int) -> Tensor:
+        return images.new_empty(shape).uniform_(-1, 1, generator=generator)
+
+    count = len(images)
+    with torch.autocast(images.device.type, enabled=False):
+        terms = _affine(images, hints, draw(6, count))
+        if hints.elastic:
+            terms = torch.cat([terms, 2 * hints.elastic * draw(count, 2, WAVES**2)], dim=2)
+        height, width = images.shape[2:]
+        basis = _basis(height, width, images.device)[: terms.shape[2]].to(images.dtype)
+        grid = (terms @ basis).view(count, 2, height, width).movedim(1, -1)
+        images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    if hints.colour:
+        images = _recolour(images, 1 + hints.colour * draw(3, count, 1, 1, 1))
+    if hints.cutout:
+        offsets = (basis[:2] - draw(count, 2, 1)).abs()
+        images = images * (offsets.amax(1) > hints.cutout).view(count, 1, height, width)
+    return images
+
+
+def _affine(images: Tensor, hints: HintsConfig, draws: Tensor) -> Tensor:
+    """Where each pixel is read from, as (images, 2, 3)."""
     angle = draws[0] * math.radians(hints.rotate)
     zoom = 1 + draws[1] * hints.scale
+    # Grid coordinates run from -1 to 1 on both axes, whatever their lengths.
+    reach = 2 * hints.shift
+    if hints.crop:
+        kept = 1 - hints.crop * draws[5].abs()
+        zoom, reach = zoom / kept, reach + 1 - kept
     cos, sin = angle.cos() / zoom, angle.sin() / zoom
     side = torch.where(draws[2] < 0, -1, 1) if hints.flip else 1
-    # Grid coordinates run from -1 to 1 on both axes, whatever their lengths.
-    across, down = draws[3:] * (2 * hints.shift)
-    aspect = height / width
-    theta = torch.stack([side * cos, -sin * aspect, across, side * sin / aspect, cos, down], dim=1)
-    with torch.autocast(images.device.type, enabled=False):
-        grid = F.affine_grid(theta.view(-1, 2, 3), list(images.shape), align_corners=False)
-        return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    across, down = draws[3:5] * reach
+    aspect = images.shape[2] / images.shape[3]
+    entries = [side * cos, -sin * aspect, across, side * sin / aspect, cos, down]
+    return torch.stack(entries, dim=1).view(-1, 2, 3)
+
+
+@cache
+def _basis(height: int, width: int, device: torch.device) -> Tensor:
+    """For each pixel: x, y, 1, then the waves."""
+    sides = [(2 * torch.arange(size) + 1) / size - 1 for size in (height, width)]
+    y, x = (side.flatten() for side in torch.meshgrid(sides, indexing="ij"))
+    frequencies = torch.arange(1, WAVES + 1)[:, None] * math.pi / 2
+    waves = (frequencies * (x + 1)).cos()[:, None] * (frequencies * (y + 1)).cos()
+    return torch.cat([torch.stack([x, y, torch.ones_like(x)]), waves.flatten(0, 1)]).to(device)
+
+
+def _recolour(images: Tensor, factors: Tensor) -> Tensor:
+    """Scale saturation, contrast and brightness, within the range that the batch has."""
+    low, high = images.aminmax()
+    saturation, contrast, brightness = factors
+    changed = torch.lerp(images.mean(1, keepdim=True), images, saturation)
+    changed = torch.lerp(images.mean((1, 2, 3), keepdim=True), changed, contrast)
+    return (changed * brightness).clamp(low, high)

@@ -33,6 +33,15 @@ class Rows:
     def __len__(self) -> int:
         return len(self.values if self.subset is None else self.subset)
 
+    @property
+    def size(self) -> int:
+        """How many values a row has, before any transform."""
+        return max(1, math.prod(self.values.shape[1:]))
+
+    @property
+    def on_device(self) -> bool:
+        return isinstance(self.values, Tensor) and self.values.device.type == self.device.type
+
     def __getitem__(self, index: Tensor) -> Tensor:
         positions = self._positions(index)
         if isinstance(self.values, Tensor):
@@ -65,7 +74,7 @@ class Rows:
         return self.select(torch.arange(0, len(self), max(1, math.ceil(len(self) / limit))))
 
     def chunks(self, size: int | None = None) -> Iterator[Tensor]:
-        most = chunk_values(self.device) // max(1, math.prod(self.values.shape[1:]))
+        most = chunk_values(self.device) // self.size
         size = size or max(2, min(CHUNK_ROWS, most))
         # Even parts: a last chunk of one row would break batch statistics.
         for index in torch.arange(len(self)).tensor_split(max(1, len(self) // size)):
@@ -79,7 +88,7 @@ class Rows:
         """A hash of the values, before any transform."""
         found = hashlib.sha256(repr(self.values.shape[1:]).encode())
         for chunk in replace(self, transforms=(), device=CPU).chunks():
-            found.update(chunk.contiguous().numpy())
+            found.update(chunk.contiguous().numpy().data)
         return found.hexdigest()
 
     def stored(self) -> "Rows":

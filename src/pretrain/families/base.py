@@ -93,6 +93,19 @@ class Family(nn.Module):
     def predict(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
+    @property
+    def replayable(self) -> bool:
+        """Whether a step can be a CUDA graph: it reads no value back, and ignores `progress`."""
+        return True
+
+    @property
+    def refreshes(self) -> int:
+        """How often `refresh` is called in a stage, at even intervals."""
+        return 0
+
+    def refresh(self) -> None:
+        """Update buffers in place between steps, in evaluation mode and without gradients."""
+
     def constrain(self) -> None:
         """Project the parameters after each step."""
 

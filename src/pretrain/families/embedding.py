@@ -11,14 +11,10 @@ from torch.nn import functional as F
 from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Family, Span, Terms
 from pretrain.families.likelihood import exact, full_precision
-from pretrain.families.pca import decompose
+from pretrain.families.neighbours import nearest_neighbours, principal_coordinates
 from pretrain.nets.noise import chance, chance_like, chance_patches
 from pretrain.schema import Fraction
 
-# Neighbours are sought among this many random rows, so that the graph's cost is linear in the rest.
-MAX_CANDIDATES = 100_000
-GRAPH_COMPONENTS = 50
-COMPONENT_ROWS = 5000
 PATCHES_PER_SIDE = 3
 
 
@@ -53,7 +49,6 @@ class Embedding(Family):
         )
         self.register_buffer("graph", torch.empty(0, 0, dtype=torch.long), persistent=False)
         self.clean: Rows | None = None
-        self.rebuilt = 0
 
     @property
     def elements(self) -> int:
@@ -66,25 +61,24 @@ class Embedding(Family):
 
     def prepare(self, rows: Rows) -> None:
         self.clean = rows
-        flat = rows.map(lambda x: x.flatten(1))
-        mean, _, axes = decompose(flat.spaced(COMPONENT_ROWS).tensor(), GRAPH_COMPONENTS)
-        self._connect(flat.map(lambda x: (x - mean.to(x)) @ axes.T.to(x)))
-
-    def _connect(self, points: Rows) -> None:
         if self.settings.neighbours:
-            self.graph = nearest_neighbours(points.tensor(), self.settings.neighbours)
+            points = rows.map(principal_coordinates(rows)).tensor()
+            self.graph = nearest_neighbours(points, self.settings.neighbours)
 
-    def _rebuild_when_due(self, progress: float) -> None:
-        if self.clean is None or int(progress * (self.settings.rebuilds + 1)) <= self.rebuilt:
-            return
-        self.rebuilt += 1
-        training = nn.ModuleList(
-            part for part in (*self.span.blocks, self.projection) if part.training
-        )
-        training.eval()
-        unit = F.normalize if self.settings.loss == "contrastive" else torch.clone
-        self._connect(self.clean.map(lambda x: unit(self.project(x))))
-        training.train()
+    @property
+    def replayable(self) -> bool:
+        # Partners are read within the step.
+        return self.clean is not None and self.clean.on_device
+
+    @property
+    def refreshes(self) -> int:
+        return self.settings.rebuilds if self.settings.neighbours else 0
+
+    def refresh(self) -> None:
+        assert self.clean is not None
+        points = self.clean.map(self.project).tensor()
+        points = F.normalize(points) if self.settings.loss == "contrastive" else points
+        self.graph.copy_(nearest_neighbours(points, self.settings.neighbours))
 
     def partners(self, index: Tensor) -> Tensor:
         # Rows held out for validation are not in the graph.
@@ -95,8 +89,6 @@ class Embedding(Family):
         return torch.where(own, index, self.graph[index, column])
 
     def loss(self, batch: Batch) -> Terms:
-        if self.training:
-            self._rebuild_when_due(batch.progress)
         x = torch.cat([batch.x, batch.rows[self.partners(batch.index)]])
         if x.dim() == 4:
             x = x * ~chance_patches(
@@ -129,19 +121,3 @@ def contrastive_loss(first: Tensor, second: Tensor, temperature: float) -> Tenso
     own = torch.arange(len(points), device=points.device)
     similarities = (points @ points.T / temperature).masked_fill(own[:, None] == own, -math.inf)
     return F.cross_entropy(similarities, own.roll(len(first)))
-
-
-def nearest_neighbours(points: Tensor, count: int) -> Tensor:
-    """For each point, the positions of the nearest others, found a slice of points at a time."""
-    own = torch.arange(len(points), device=points.device)
-    candidates = torch.randperm(len(points), device=points.device)[:MAX_CANDIDATES]
-    others = points[candidates]
-    lengths, found = others.square().sum(1), []
-    with exact():
-        for part in own.split(256):
-            # Squared distances, less the point's own length, which does not change their order.
-            distances = torch.addmm(lengths, points[part], others.T, alpha=-2)
-            distances.masked_fill_(part[:, None] == candidates, math.inf)
-            nearest = distances.topk(min(count, len(candidates) - 1), largest=False).indices
-            found.append(candidates[nearest])
-    return torch.cat(found)

@@ -44,6 +44,11 @@ class IndependentComponents(PrincipalComponents):
     def unmixing(self) -> Tensor:
         return self.full_unmixing[: self.rank, : self.rank]
 
+    @property
+    def replayable(self) -> bool:
+        # Decompositions report their status to the host.
+        return False
+
     def prepare(self, rows: Rows) -> None:
         _, variances, components = self.find_components(rows)
         before = variances.cumsum(0) - variances

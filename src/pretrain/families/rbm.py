@@ -31,13 +31,14 @@ class RestrictedBoltzmannMachine(OneBlock, Autoencoder):
 
     skips_norm = True
     loss_measures_fit = False
+    chain: Tensor
 
     def __init__(self, span: Span, settings: Settings) -> None:
         super().__init__(span, settings)
         if self.block.spec.activation not in ("sigmoid", "linear"):
             raise UserError("hidden units are binary or Gaussian; use net.activation=sigmoid")
         self.binary = self.block.spec.activation == "sigmoid"
-        self.chain: Tensor | None = None
+        self.register_buffer("chain", torch.empty(0), persistent=False)
 
     @classmethod
     def unrolled_likelihood(cls, settings: Any) -> LikelihoodName:
@@ -74,10 +75,11 @@ class RestrictedBoltzmannMachine(OneBlock, Autoencoder):
     def loss(self, batch: Batch) -> Terms:
         data = self.vectors(batch.x)
         persists = self.settings.persistent and self.training
-        start = self.chain if persists and self.chain is not None else data
-        chain = self.gibbs(start, self.settings.steps)
+        if persists and not len(self.chain):
+            self.chain = data.clone()
+        chain = self.gibbs(self.chain if persists else data, self.settings.steps)
         if persists:
-            self.chain = chain
+            self.chain.copy_(chain)
         return {"free_energy_gap": self.free_energy(data).mean() - self.free_energy(chain).mean()}
 
     def rebuild(self, vectors: Tensor) -> Tensor:

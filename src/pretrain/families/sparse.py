@@ -73,7 +73,7 @@ class SparseAutoencoder(Autoencoder):
             # Starting with half of the units gives each a chance to learn before it must win.
             share = max(sparsity, 0.5 + (sparsity - 0.5) * min(1, 2 * progress))
             linear = blocks.blocks[-1].pre_activation(blocks.part(0, -1)(x))
-            code = keep_largest(linear, share, dim=1)
+            code = keep_largest(linear, share, dim=1)[0]
         else:
             code = blocks(x)
         return code, self.decoder(code)
@@ -83,13 +83,16 @@ class SparseAutoencoder(Autoencoder):
         # The places of a map's winners carry much of any image, typical or not.
         return self.settings.penalty != "wta" or len(self.span.blocks.blocks[0].out_shape) == 1
 
+    @property
+    def replayable(self) -> bool:
+        return self.settings.penalty != "topk"
+
     def _lifetime(self, peaks: Tensor) -> Tensor:
         """Outside training a unit wins by the threshold it used to need, whatever the batch."""
         if not self.training:
             return peaks * (peaks >= self.threshold)
-        kept = keep_largest(peaks, self.settings.sparsity, dim=0)
-        needed = peaks.detach().topk(_count(self.settings.sparsity, len(peaks)), dim=0).values[-1]
-        self.threshold.lerp_(needed.to(self.threshold), THRESHOLD_MOMENTUM)
+        kept, least = keep_largest(peaks, self.settings.sparsity, dim=0)
+        self.threshold.lerp_(least.to(self.threshold), THRESHOLD_MOMENTUM)
         return kept
 
     def autoencode(self, x: Tensor) -> Tensor:
@@ -132,14 +135,12 @@ def kl_penalty(code: Tensor, target: float) -> Tensor:
     return divergence.sum() * code[0, 0].numel()
 
 
-def keep_largest(code: Tensor, share: float, dim: int) -> Tensor:
-    """Zero all but the largest `share` of the values along `dim`, keeping at least one."""
-    kept, where = code.topk(_count(share, code.shape[dim]), dim, sorted=False)
-    return torch.zeros_like(code).scatter(dim, where, kept)
-
-
-def _count(share: float, size: int) -> int:
-    return max(1, round(share * size))
+def keep_largest(code: Tensor, share: float, dim: int) -> tuple[Tensor, Tensor]:
+    """Zero all but the largest `share` along `dim`, at least one; also give the least kept."""
+    if share == 1:
+        return code, code.detach().amin(dim)
+    kept, where = code.topk(max(1, round(share * code.shape[dim])), dim, sorted=False)
+    return torch.zeros_like(code).scatter(dim, where, kept), kept.detach().amin(dim)
 
 
 def winner_take_all(code: Tensor, lifetime: Callable[[Tensor], Tensor]) -> Tensor:

@@ -7,7 +7,8 @@ import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from pretrain.data.rows import CHUNK_VALUES, Rows
+from pretrain.data.rows import Rows, chunk_values
+from pretrain.errors import UserError
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Family, Span, Terms, batch_loss, per_row
 from pretrain.families.exhibits import ACROSS, Exhibit, Pictures, Series
@@ -30,9 +31,12 @@ class VariationalAutoencoder(Autoencoder):
         kl_weight: NonNegativeFloat
         min_variance: PositiveFloat
         importance_samples: PositiveInt
+        binarise: bool = False
 
     def __init__(self, span: Span, settings: Settings) -> None:
         super().__init__(span, settings)
+        if settings.binarise and span.start == 0 and self.settings.likelihood != "bernoulli":
+            raise UserError("family.binarise needs pixels in [0, 1] and a Bernoulli likelihood")
         hidden = math.prod(span.blocks.out_shape)
         self.heads = nn.Linear(hidden, 2 * settings.latent)
         self.expand = nn.Linear(settings.latent, hidden)
@@ -98,20 +102,28 @@ class VariationalAutoencoder(Autoencoder):
             )
         return per_row(errors).view(len(z), len(x))
 
+    def observed(self, x: Tensor) -> Tensor:
+        """With `binarise`, each pixel is drawn afresh from its grey level."""
+        if self.settings.binarise and self.span.start == 0:
+            return (torch.rand_like(x) < x).to(x.dtype)
+        return x
+
     def loss(self, batch: Batch) -> Terms:
-        mean, log_variance = self.posterior(batch.x)
+        x = self.observed(batch.x)
+        mean, log_variance = self.posterior(x)
         z = draw(mean, log_variance, self.settings.samples)
         return {
-            "reconstruction": self.negative_log_likelihood(batch.x, z).mean(),
+            "reconstruction": self.negative_log_likelihood(x, z).mean(),
             "kl": self.settings.kl_weight * batch_loss(prior_divergence(mean, log_variance)),
         }
 
     def scores(self, x: Tensor) -> dict[str, Tensor]:
         """Adds the ELBO and the importance-sampled log p(x), both in nats."""
+        x = self.observed(x)
         mean, log_variance = self.posterior(x)
         samples = self.settings.importance_samples
         z = draw(mean, log_variance, samples)
-        at_once = max(1, CHUNK_VALUES // x.numel())
+        at_once = max(1, chunk_values(x.device) // x.numel())
         fit = -torch.cat([self.negative_log_likelihood(x, part) for part in z.split(at_once)])
         log_prior = -gaussian_nll(z.square(), torch.zeros_like(log_variance)).sum(2)
         log_posterior = -gaussian_nll((z - mean).square(), log_variance).sum(2)

@@ -38,4 +38,6 @@ def chance_patches(rate: float, x: Tensor, size: int) -> Tensor:
 
 
 def dropout(x: Tensor, rate: float, generator: torch.Generator | None = None) -> Tensor:
-    return x * chance(1 - rate, x.shape, x.device, generator) / (1 - rate) if rate else x
+    if not rate:
+        return x
+    return x * chance(1 - rate, x.shape, x.device, generator).to(x.dtype).div_(1 - rate)

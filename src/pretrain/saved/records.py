@@ -9,7 +9,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -19,6 +18,7 @@ from pretrain.data.dataset import Dataset
 from pretrain.folders import write, write_json
 from pretrain.saved.outliers import build_reference
 from pretrain.training.state import Pretrained
+from pretrain.training.store import serialise
 
 FORMAT = 1
 
@@ -36,16 +36,16 @@ def save_preprocessing(folder: Path, data: Dataset, target: dict[str, Any]) -> N
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    write(path, safetensors.torch.save({name: t.cpu().contiguous() for name, t in tensors.items()}))
+    write(path, serialise(tensors))
 
 
-def save_pretrained(folder: Path, model: Pretrained, data: Dataset) -> None:
+def pretrained_files(model: Pretrained, data: Dataset) -> dict[str, bytes]:
     """The stack with its decoders, and what is kept of the rows that it was trained on."""
-    save_tensors(folder / "pretrained.safetensors", model.state_dict())
     fingerprints = {"fingerprints": torch.from_numpy(data.fingerprints)}
-    save_tensors(
-        folder / "reference.safetensors", build_reference(model, data.train.rows) | fingerprints
-    )
+    return {
+        "pretrained.safetensors": serialise(model.state_dict()),
+        "reference.safetensors": serialise(build_reference(model, data.train.rows) | fingerprints),
+    }
 
 
 def save_result(
@@ -58,8 +58,7 @@ def save_result(
         details = {
             key: value for key, value in asdict(record).items() if key not in ("place", "curve")
         }
-        steps = record.curve[-1]["step"] if record.curve else 0
-        stages.append(record.place._asdict() | {"steps": steps} | details)
+        stages.append(record.place._asdict() | {"steps": record.steps} | details)
     result = {
         "format": FORMAT,
         **outcome,

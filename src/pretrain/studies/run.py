@@ -14,12 +14,15 @@ from safetensors.numpy import load_file
 from pretrain.config import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import RunFailed, one_line
+from pretrain.folders import write
 from pretrain.nets.stack import Network, Stack
 from pretrain.reports.tensorboard import Board
 from pretrain.saved import records
 from pretrain.training import hardware, plan
-from pretrain.training.loop import Monitor
+from pretrain.training.cache import Shelf
+from pretrain.training.job import Monitor
 from pretrain.training.pretraining import evaluate, pretrain
+from pretrain.training.sources import code_digest
 from pretrain.training.state import Pretrained
 from pretrain.training.supervised import supervise
 from pretrain.training.tasks import task_for
@@ -41,26 +44,43 @@ class Runner:
     monitor: Monitor = field(default_factory=Monitor)
     # The stack to start from, in place of a random one.
     initial: Stack | None = None
-    pretrained: dict[str, Pretrained] = field(default_factory=dict)
+    # Each pretrained model, with the files that describe it.
+    pretrained: dict[str, tuple[Pretrained, dict[str, bytes]]] = field(default_factory=dict)
 
     def run(self, config: RunConfig, folder: Path) -> Outcome:
         """Go on from whatever an earlier run of this config left in `folder`."""
         if finished := saved_outcome(folder):
             return finished
+        # The curves so far are written again, and a failure is tried again.
+        for pattern in ("events.out.tfevents.*", "result.json", "checkpoint.safetensors"):
+            for path in folder.glob(pattern):
+                path.unlink()
         records.save_config(folder, config)
         data = self.data.to(torch.device(config.device))
         key = pretraining_key(config)
-        model = copy.deepcopy(self.pretrained.get(key)) or self._untrained(config)
+        model, files = copy.deepcopy(self.pretrained.get(key)) or (self._untrained(config), {})
+        modules = (*model.families.values(), *model.stack)
+        shelf = Shelf.of(config, folder, all(map(code_digest, modules)))
         try:
             with hardware.configured(config), Board(folder, self.monitor) as board:
                 if key in self.pretrained:
                     board.replay(model.records)
                 else:
-                    pretrain(model, config, data, board)
-                    self.pretrained[key] = copy.deepcopy(model)
-                finish = _finish_supervised if config.supervised_stage else _finish_unsupervised
-                outcome = finish(model, config, data, folder, board)
+                    pretrain(model, config, data, board, shelf)
+                    # Fine-tuning leaves the decoders behind, so they are saved while they fit.
+                    if config.pretraining_stages and config.supervised_stage != "joint":
+                        files = records.pretrained_files(model, data)
+                    self.pretrained[key] = copy.deepcopy(model), files
+                if config.supervised_stage:
+                    outcome = _finish_supervised(model, config, data, folder, board, shelf)
+                else:
+                    outcome = _finish_unsupervised(model, config, data, folder)
+                for name, content in (files or records.pretrained_files(model, data)).items():
+                    write(folder / name, content)
                 board.scores(config.score_on, outcome.result.get(config.score_on, {}))
+        except OSError:
+            # Such as a full disk: the run has not failed, and can go on.
+            raise
         except Exception as error:
             records.save_tensors(folder / "checkpoint.safetensors", model.state_dict())
             failure = {"error": one_line(error), "traceback": traceback.format_exc()}
@@ -70,6 +90,7 @@ class Runner:
             losses = {"row_losses": torch.from_numpy(outcome.row_losses)}
             records.save_tensors(folder / "losses.safetensors", losses)
         result = records.save_result(folder, config, model, {"status": "done", **outcome.result})
+        shelf.clear_own()
         return Outcome(result, outcome.row_losses)
 
     def _untrained(self, config: RunConfig) -> Pretrained:
@@ -91,19 +112,18 @@ def pretraining_key(config: RunConfig) -> str:
 
 
 def _finish_supervised(
-    model: Pretrained, config: RunConfig, data: Dataset, folder: Path, monitor: Monitor
+    model: Pretrained,
+    config: RunConfig,
+    data: Dataset,
+    folder: Path,
+    monitor: Monitor,
+    shelf: Shelf,
 ) -> Outcome:
     seen = data.labelled(config.labels, config.seed).targets
     task = task_for(data.classes, seen)
     records.save_preprocessing(folder, data, asdict(task))
     network = Network(model.stack, task.outputs).to(config.device).eval()
-    # Fine-tuning leaves the decoders behind, so the stack is saved while they still fit it.
-    save_first = bool(config.pretraining_stages) and config.supervised_stage == "finetune"
-    if save_first:
-        records.save_pretrained(folder, model, data)
-    supervise(network, task, model, config, data, monitor)
-    if not save_first:
-        records.save_pretrained(folder, model, data)
+    supervise(network, task, model, config, data, monitor, shelf)
     records.save_tensors(folder / "model.safetensors", network.state_dict())
 
     used, scored = plan.label_budget(config, data), data.scored
@@ -122,11 +142,10 @@ def _finish_supervised(
 
 
 def _finish_unsupervised(
-    model: Pretrained, config: RunConfig, data: Dataset, folder: Path, _: Monitor
+    model: Pretrained, config: RunConfig, data: Dataset, folder: Path
 ) -> Outcome:
     """With no labels to score against, the objective that sees the data itself scores it."""
     records.save_preprocessing(folder, data, {})
-    records.save_pretrained(folder, model, data)
     rows = data.test.rows
     if not len(rows):
         return Outcome({"labels": 0})

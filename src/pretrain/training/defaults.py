@@ -7,7 +7,7 @@ from pretrain.data.batches import steps_per_epoch
 from pretrain.data.dataset import Dataset
 from pretrain.nets.blocks import Dense
 from pretrain.nets.stack import block_class
-from pretrain.training.loop import count_steps
+from pretrain.training.job import count_steps
 
 CONV_WIDTHS = [32, 64, 128, 256, 256]
 # Maps at least this many pixels across get 5×5 kernels.

@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 
 import psutil
@@ -11,9 +11,6 @@ import torch
 
 from pretrain.config import RunConfig
 from pretrain.errors import UserError
-
-# Below this many multiply-adds in a step, casting to bf16 costs a CPU more than it saves.
-BF16_CPU_WORK = 20_000_000
 
 
 def choose_device(asked: str) -> torch.device:
@@ -26,12 +23,17 @@ def choose_device(asked: str) -> torch.device:
     return torch.device(asked)
 
 
-def choose_precision(device: torch.device, work_per_step: int) -> str:
+def choose_precision(device: torch.device) -> str:
     if device.type == "cuda":
-        gains = torch.cuda.get_device_capability(device)[0] >= 8
-    else:
-        gains = torch.cpu._is_avx512_bf16_supported() and work_per_step >= BF16_CPU_WORK
-    return "bf16" if gains else "fp32"
+        return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp32"
+    return "mixed" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def identity(config: RunConfig) -> tuple[object, ...]:
+    """What decides how results are rounded."""
+    if config.device == "cpu":
+        return torch.__version__, torch.backends.cpu.get_cpu_capability(), config.threads
+    return torch.__version__, torch.cuda.get_device_name(config.device), config.graphs
 
 
 def memory_bytes(device: torch.device) -> int:
@@ -40,33 +42,43 @@ def memory_bytes(device: torch.device) -> int:
     return psutil.virtual_memory().total
 
 
-def autocast(config: RunConfig) -> AbstractContextManager[object]:
-    kind = torch.device(config.device).type
-    return torch.autocast(kind, torch.bfloat16, enabled=config.precision == "bf16")
+def autocast(precision: str, device: torch.device) -> AbstractContextManager[object]:
+    if precision == "fp32":
+        return nullcontext()
+    # A cached cast would outlive the recording of a step.
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=device.type == "cpu")
+
+
+@cache
+def side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Steps cannot be recorded on a GPU's default stream."""
+    return torch.cuda.Stream(device)
 
 
 @contextmanager
 def configured(config: RunConfig) -> Iterator[None]:
-    """The run's threads, and convolutions whose fp32 is not cuDNN's shorter TF32."""
+    """The run's threads and GPU, and convolutions whose fp32 is not cuDNN's shorter TF32."""
     assert config.threads != "auto"
-    before = torch.get_num_threads(), torch.backends.cudnn.allow_tf32
-    torch.set_num_threads(config.threads)
-    torch.backends.cudnn.allow_tf32 = False
-    _keep_freed_memory()
-    _warm_up(config.device)
-    try:
+    device = torch.device(config.device)
+    with ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(config.threads)
+        _keep_freed_memory()
+        if device.type == "cuda":
+            undo.enter_context(torch.cuda.device(device))
+            undo.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
+            torch.cuda.synchronize()
+            undo.callback(torch.cuda.synchronize)
+            undo.enter_context(torch.cuda.stream(side_stream(device)))
+            _warm_up(device)
         yield
-    finally:
-        torch.set_num_threads(before[0])
-        torch.backends.cudnn.allow_tf32 = before[1]
 
 
 @cache
-def _warm_up(device: str) -> None:
-    """The first optimiser imports for a second, which must not count as the first arm's time."""
+def _warm_up(device: torch.device) -> None:
+    """CUDA's libraries take a while to load, which must not count as the first arm's time."""
     weight = torch.ones(1, 1, 1, 1, device=device, requires_grad=True)
-    torch.conv2d(weight, weight).sum().backward()
-    torch.optim.AdamW([weight], fused=True).step()
+    (torch.conv2d(weight, weight) @ weight).sum().backward()
 
 
 @cache

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from pretrain.config import RunConfig
 from pretrain.data.hints import apply_hints
-from pretrain.data.rows import Rows
+from pretrain.data.rows import GPU_SHARE, Rows
 from pretrain.nets.stack import Stack
-from pretrain.seeding import stream
-from pretrain.training.loop import Place
+from pretrain.seeding import Streams
+from pretrain.training.hardware import autocast, memory_bytes
+from pretrain.training.job import Place
 
 MAX_STORED_BYTES = 2**28
 CALIBRATION_ROWS = 2000
@@ -21,24 +22,28 @@ def uses_hints(config: RunConfig, place: Place) -> bool:
     return config.hints.active and getattr(config, place.section).hints
 
 
-def hinted(rows: Rows, config: RunConfig, place: Place, purpose: str) -> Rows:
+def hinted(
+    rows: Rows, config: RunConfig, place: Place, streams: Streams, purpose: str = "hints"
+) -> Rows:
     if not uses_hints(config, place):
         return rows
-    generator = stream(config.seed, place.section, place.block, purpose, device=config.device)
-    return rows.map(partial(apply_hints, hints=config.hints, generator=generator))
+    return rows.map(partial(apply_hints, hints=config.hints, generator=streams[purpose]))
 
 
-def codes(rows: Rows, below: Stack, store: bool = False) -> Rows:
+def codes(rows: Rows, below: Stack, precision: str = "fp32", store: bool = False) -> Rows:
     """The output of fixed blocks; with `store`, computed once if it is small enough to keep."""
     if not len(below):
         return rows
 
     @torch.no_grad()
     def encode(x: Tensor) -> Tensor:
-        return below(x)
+        with autocast(precision, rows.device):
+            return below(x)
 
-    small = len(rows) * math.prod(below.out_shape) * 4 <= MAX_STORED_BYTES
-    return rows.map(encode).stored() if store and small else rows.map(encode)
+    size = len(rows) * math.prod(below.out_shape) * (2 if precision == "bf16" else 4)
+    room = MAX_STORED_BYTES if rows.device.type == "cpu" else GPU_SHARE * memory_bytes(rows.device)
+    rows = rows.map(encode)
+    return (rows.stored() if store and size <= room else rows).map(Tensor.float)
 
 
 @torch.no_grad()

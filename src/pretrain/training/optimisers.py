@@ -1,7 +1,9 @@
 """Optimisers, learning-rate schedules and penalties on the weights."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,20 +14,65 @@ from pretrain.families.base import Terms
 WARM_UP = 0.2
 
 
-def build_optimiser(
-    rates: Iterable[tuple[nn.Module, float]], settings: StageConfig
-) -> torch.optim.Optimizer:
-    """One fused optimiser over modules with their own peak rates."""
-    groups = []
-    for module, lr in rates:
-        decayed = weights(module)
-        others = [p for p in module.parameters() if all(p is not weight for weight in decayed)]
-        for parameters, decay in ((decayed, settings.weight_decay), (others, 0)):
-            if parameters:
-                groups.append({"params": parameters, "lr": lr, "peak": lr, "weight_decay": decay})
-    if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=settings.momentum, fused=True)
-    return torch.optim.AdamW(groups, betas=(settings.momentum, 0.999), fused=True)
+class Optimiser:
+    """AdamW or SGD with momentum, over modules with their own peak rates.
+
+    It calls torch's fused kernels itself: `torch.optim` takes over a second to import its compiler,
+    and longer around each step than a small network's update takes.
+    """
+
+    def __init__(
+        self, rates: Iterable[tuple[nn.Module, float]], settings: StageConfig, device: torch.device
+    ) -> None:
+        self.settings = settings
+        # By peak rate and weight decay.
+        self.groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+        for module, lr in rates:
+            decayed = set(weights(module))
+            for parameter in module.parameters():
+                decay = float(settings.weight_decay) if parameter in decayed else 0.0
+                self.groups[lr, decay].append(parameter)
+        moments = range(2 if settings.optimizer == "adam" else 1)
+        self.moments = {
+            parameter: [torch.zeros_like(parameter) for _ in moments]
+            for group in self.groups.values()
+            for parameter in group
+        }
+        # On the device, where a replayed step reads them anew.
+        self.steps = torch.zeros((), device=device)
+        self.peaks = torch.tensor([lr for lr, _ in self.groups], device=device)
+        self.rates = self.peaks.clone()
+        self.each_rate = self.rates.unbind()
+
+    @property
+    def state(self) -> list[Tensor]:
+        return [self.steps, *(moment for own in self.moments.values() for moment in own)]
+
+    def set_rates(self, share: float) -> None:
+        torch.mul(self.peaks, share, out=self.rates)
+
+    def step(self) -> None:
+        """Apply the gradients, and drop them."""
+        self.steps += 1
+        for ((_, decay), group), lr in zip(self.groups.items(), self.each_rate, strict=True):
+            if moved := [parameter for parameter in group if parameter.grad is not None]:
+                self._update(moved, lr, decay)
+            for parameter in moved:
+                parameter.grad = None
+
+    def _update(self, parameters: list[Any], lr: Tensor, decay: float) -> None:
+        gradients: list[Any] = [parameter.grad for parameter in parameters]
+        first, *others = map(list, zip(*(self.moments[p] for p in parameters), strict=True))
+        momentum = self.settings.momentum
+        options: Any = {"lr": lr, "weight_decay": decay, "maximize": False}
+        if self.settings.optimizer == "sgd":
+            options |= {"dampening": 0, "nesterov": False, "is_first_step": False}
+            velocities = first if momentum else []
+            torch._fused_sgd_(parameters, gradients, velocities, momentum=momentum, **options)
+        else:
+            options |= {"beta1": momentum, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+            steps = [self.steps] * len(parameters)
+            torch._fused_adamw_(parameters, gradients, first, others[0], [], steps, **options)
 
 
 def weights(module: nn.Module) -> list[nn.Parameter]:

@@ -16,12 +16,14 @@ from pretrain.errors import UserError
 from pretrain.nets.stack import Stack
 from pretrain.training import hardware
 from pretrain.training.defaults import usual_finetune, usual_net, usual_stage
-from pretrain.training.loop import count_steps
+from pretrain.training.job import Place, count_steps
 from pretrain.training.state import outline
 
 # Weights, gradients, Adam's two moments and the last good checkpoint, in fp32.
 BYTES_PER_PARAMETER = 20
 MAX_HELD_OUT_ROWS = 500
+# Below this many multiply-adds in a step, casting to bf16 costs a CPU more than it saves.
+BF16_WORK = 12_000_000
 
 
 def resolve(config: RunConfig, data: Dataset) -> RunConfig:
@@ -35,8 +37,7 @@ def resolve(config: RunConfig, data: Dataset) -> RunConfig:
     )
     stack = _check_network(config, data)
     if config.precision == "auto":
-        work = _multiply_adds(stack) * config.finetune.batch_size
-        config = config.but(precision=hardware.choose_precision(device, work))
+        config = config.but(precision=hardware.choose_precision(device))
     rows = pretraining_rows(data)
     config = config.but(
         **{s: usual_stage(getattr(config, s), rows) for s in config.pretraining_stages}
@@ -49,6 +50,16 @@ def resolve(config: RunConfig, data: Dataset) -> RunConfig:
         _check_labels(config, data)
         config = config.but(finetune=_resolve_finetune(config, data, len(stack)))
     return config
+
+
+def stage_precision(config: RunConfig, place: Place, blocks: Stack) -> str:
+    """`mixed` looks at the stage alone, so that a block's weights depend on none above it."""
+    if config.precision != "mixed":
+        return config.precision
+    rows = getattr(config, place.section).batch_size
+    if place.section == "finetune" and config.finetune.self_trains:
+        rows += config.finetune.unlabelled_batch_size
+    return "bf16" if rows * _multiply_adds(blocks) >= BF16_WORK else "fp32"
 
 
 def pretraining_rows(data: Dataset) -> int:

@@ -1,42 +1,105 @@
 """The stages that see no labels: `layerwise` and `unrolled`."""
 
-import time
+from dataclasses import asdict
 
 import torch
+from torch import nn
 
 from pretrain.config import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.data.rows import Rows
 from pretrain.data.splits import hold_out
 from pretrain.families.base import Batch, Family
-from pretrain.seeding import seeded, stream
+from pretrain.seeding import Streams, seeded, stream
+from pretrain.training import hardware, sources
+from pretrain.training.cache import Shelf, chain
+from pretrain.training.checkpoints import Checkpoint
 from pretrain.training.inputs import calibrate_norms, codes, hinted, uses_hints
-from pretrain.training.loop import Job, Monitor, Place, train
-from pretrain.training.plan import pretraining_rows
+from pretrain.training.job import Feed, Job, Monitor, Place, Refresh
+from pretrain.training.loop import train
+from pretrain.training.plan import pretraining_rows, stage_precision
 from pretrain.training.state import Pretrained, StageRecord
+from pretrain.training.store import Entry, serialise
 
 
-def pretrain(model: Pretrained, config: RunConfig, data: Dataset, monitor: Monitor) -> None:
-    fitted, held = unlabelled_rows(config, data)
+def pretrain(
+    model: Pretrained,
+    config: RunConfig,
+    data: Dataset,
+    monitor: Monitor,
+    shelf: Shelf | None = None,
+) -> None:
+    """Each stage is taken from the shelf if it is there, and put there if not."""
+    shelf = shelf or Shelf()
     for place, family in model.families.items():
         if place.stage not in config.pretraining_stages:
             continue
-        began = time.perf_counter()
-        below = model.stack.part(0, family.span.start)
-        varies = uses_hints(config, place)
-        reread = getattr(config, place.stage).epochs > 2 and not family.closed_form
-        clean = codes(fitted, below, store=reread and not varies)
-        inputs = codes(hinted(fitted, config, place, "hints"), below) if varies else clean
-        held_inputs = codes(held, below)
-        with seeded(config.seed, *place, "training"):
-            prepare(model, place, clean)
-            job = _job(family, place, config, inputs, held_inputs)
-            curve = [] if family.closed_form else train(job, config, monitor)
-            with torch.no_grad():
-                family.finish(None)
-            calibrate_norms(family.span.blocks, clean, neutral=family.skips_norm)
-        record = StageRecord(place, time.perf_counter() - began, curve)
-        model.records.append(describe(record, family, held_inputs, config.seed))
+        model.key = key = stage_key(model, place, config, data)
+        changed = nn.ModuleList([family.span.blocks, family])
+        with shelf.reserve(key):
+            resumed = shelf.own_entry(key)
+            if entry := resumed or shelf.shared_entry(key):
+                changed.load_state_dict(entry.tensors)
+                record = StageRecord(**entry.facts | {"place": place, "cached": not resumed})
+                monitor.begin(place, record.steps)
+                monitor.recall(place, record.curve)
+            else:
+                record = _train_stage(model, place, config, data, monitor, shelf.checkpoint(key))
+                shelf.keep(key, Entry(changed.state_dict(), asdict(record)))
+        model.records.append(record)
+
+
+def stage_key(model: Pretrained, place: Place, config: RunConfig, data: Dataset) -> str:
+    """A hash of all that the stage depends on, and of nothing above it or after it."""
+    family = model.families.get(place)
+    blocks = family.span.blocks if family else model.stack
+    return chain(
+        # This stands for the blocks below, and for what earlier objectives learned.
+        model.key,
+        place,
+        config.seed,
+        data.inputs_digest,
+        [(block.spec, sources.code_digest(block)) for block in blocks],
+        config.net.options,
+        # The starting weights, which may be those of another run.
+        chain(serialise(blocks.state_dict())) if config.init else None,
+        family and (family.settings, family.span.outputs, sources.code_digest(family)),
+        getattr(config, place.section),
+        uses_hints(config, place) and config.hints,
+        stage_precision(config, place, blocks),
+        hardware.identity(config),
+        sources.package_digest(),
+    )
+
+
+def _train_stage(
+    model: Pretrained,
+    place: Place,
+    config: RunConfig,
+    data: Dataset,
+    monitor: Monitor,
+    checkpoint: Checkpoint,
+) -> StageRecord:
+    family, streams = model.families[place], Streams.of(config, place.section, place.block)
+    precision = stage_precision(config, place, family.span.blocks)
+    fitted, held = unlabelled_rows(config, data)
+    below = model.stack.part(0, family.span.start)
+    varies = uses_hints(config, place)
+    reread = getattr(config, place.stage).epochs > 1 and not family.closed_form
+    # A closed form takes no steps, and gains nothing from bf16.
+    reading = "fp32" if family.closed_form else precision
+    clean = codes(fitted, below, reading, store=reread and not varies)
+    inputs = codes(hinted(fitted, config, place, streams), below, reading) if varies else clean
+    held_inputs = codes(held, below)
+    with seeded(config.seed, *place, "training"):
+        prepare(model, place, clean)
+        job = _job(family, place, config, inputs, held_inputs, streams)
+        curve = [] if family.closed_form else train(job, config, precision, monitor, checkpoint)
+        with torch.no_grad():
+            family.finish(None)
+        calibrate_norms(family.span.blocks, clean, neutral=family.skips_norm)
+    record = StageRecord(place, checkpoint.seconds, curve, precision)
+    return describe(record, family, held_inputs, config.seed)
 
 
 def unlabelled_rows(config: RunConfig, data: Dataset) -> tuple[Rows, Rows]:
@@ -62,12 +125,19 @@ def evaluate(family: Family, rows: Rows, seed: int) -> dict[str, float]:
 def describe(record: StageRecord, family: Family, held: Rows, seed: int) -> StageRecord:
     """Add what the family has to say about its finished stage."""
     record.held_out = evaluate(family, held, seed)
-    record.settings = family.settings.model_dump()
+    record.settings = family.settings.model_dump(mode="json")
     record.notes = list(family.notes)
     return record
 
 
-def _job(family: Family, place: Place, config: RunConfig, inputs: Rows, held: Rows) -> Job:
+def replayable(config: RunConfig, *modules: nn.Module) -> bool:
+    """A user's own code may count or branch in Python, which a replay would skip unnoticed."""
+    return config.graphs is True or all(sources.shipped(type(module)) for module in modules)
+
+
+def _job(
+    family: Family, place: Place, config: RunConfig, inputs: Rows, held: Rows, streams: Streams
+) -> Job:
     settings = getattr(config, place.stage)
 
     def validate() -> float:
@@ -79,8 +149,11 @@ def _job(family: Family, place: Place, config: RunConfig, inputs: Rows, held: Ro
         place,
         settings,
         rates=[(family.span.blocks, settings.lr), (family, settings.lr)],
-        rows=len(inputs),
-        loss=lambda index, progress: family.loss(Batch(inputs[index], inputs, index, progress)),
+        feeds=[Feed(inputs, settings.batch_size)],
+        loss=lambda batches: family.loss(batches[0]),
         validate=validate,
+        streams=streams,
         constrain=family.constrain,
+        refreshes=[Refresh(family.refreshes, family.refresh)],
+        replayable=family.replayable and replayable(config, family, *family.span.blocks),
     )

@@ -13,7 +13,7 @@ from pretrain.families.base import Family, Span
 from pretrain.nets.stack import Stack, build_stack
 from pretrain.plugins import locate
 from pretrain.seeding import seeded
-from pretrain.training.loop import Place
+from pretrain.training.job import Place
 
 
 @dataclass
@@ -21,12 +21,17 @@ class StageRecord:
     place: Place
     seconds: float
     curve: list[dict[str, float]]
+    precision: str
     # The family's, with its `auto` choices made.
     settings: dict[str, object] = field(default_factory=dict)
     held_out: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     # Taken from the cache; `seconds` is then what it cost when it was trained.
     cached: bool = False
+
+    @property
+    def steps(self) -> int:
+        return int(self.curve[-1]["step"]) if self.curve else 0
 
 
 class Pretrained(nn.Module):
@@ -42,6 +47,8 @@ class Pretrained(nn.Module):
         super().__init__()
         self.families: dict[Place, Family] = {}
         self.records: list[StageRecord] = []
+        # In the cache, of the last stage that was trained.
+        self.key = ""
         kind = locate(config.family.target, Family)
         settings = kind.Settings.parse(config.family.model_extra or {}, under="family.")
         self.stack = stack or build_stack(config.net, inputs.shape, config.seed)

@@ -1,6 +1,6 @@
 """The stages that see labels: `finetune`, and `joint`, which adds the family's loss."""
 
-import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,17 +8,25 @@ import torch
 from torch import Tensor
 
 from pretrain.config import RunConfig
-from pretrain.data.batches import batch_indices
 from pretrain.data.dataset import Dataset, Split
-from pretrain.data.rows import Rows, Transform
+from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Family, Terms
 from pretrain.nets.noise import dropout
 from pretrain.nets.stack import Network
-from pretrain.seeding import seeded, stream
+from pretrain.seeding import Streams, seeded
+from pretrain.training.cache import Shelf, chain
 from pretrain.training.inputs import calibrate_norms, codes, hinted
-from pretrain.training.loop import Job, Monitor, Place, train
-from pretrain.training.plan import supervised_rows
-from pretrain.training.pretraining import describe, prepare, unlabelled_rows
+from pretrain.training.job import Feed, Job, Monitor, Place, Refresh
+from pretrain.training.loop import train
+from pretrain.training.plan import stage_precision, supervised_rows
+from pretrain.training.pretraining import (
+    describe,
+    prepare,
+    replayable,
+    stage_key,
+    unlabelled_rows,
+)
+from pretrain.training.self_training import SelfTraining
 from pretrain.training.state import Pretrained, StageRecord
 from pretrain.training.tasks import Task
 
@@ -30,33 +38,36 @@ def supervise(
     config: RunConfig,
     data: Dataset,
     monitor: Monitor,
+    shelf: Shelf | None = None,
 ) -> None:
     """Train `network`, which is `model`'s stack under a head."""
     assert config.supervised_stage
-    began = time.perf_counter()
     place = Place(config.supervised_stage)
+    key = chain(stage_key(model, place, config, data), data.digest, config.labels, config.joint)
+    checkpoint = (shelf or Shelf()).checkpoint(key)
+    precision = stage_precision(config, place, model.stack)
     labelled = data.labelled(config.labels, config.seed)
     # Every prefix of the budget is stratified, so the fitted part has every class.
     positions, count = torch.arange(len(labelled.rows)), supervised_rows(config, data)
     fitted, validation = labelled.select(positions[:count]), labelled.select(positions[count:])
+    unlabelled, held = unlabelled_rows(config, data)
     family = model.families.get(place)
-    own_head = family.predict if family and family.owns_head else None
-    job = _job(network, own_head, task, place, config, fitted, validation)
     with seeded(config.seed, place.section, "training"):
+        job = _job(network, family, task, place, config, fitted, validation, unlabelled)
         if family:
-            unlabelled, held = unlabelled_rows(config, data)
             pool = unlabelled if config.joint.batch_size else fitted.rows
             prepare(model, place, pool)
             job = _with_family(job, family, config, pool)
-        record = StageRecord(place, 0, train(job, config, monitor))
+        curve = train(job, config, precision, monitor, checkpoint)
     if family:
         with torch.no_grad():
             family.finish(network.head)
-    if not own_head:
-        # On the labelled rows in every arm, or unlabelled ones would help `joint` by this way too.
+    if not (family and family.owns_head):
+        # On rows that the control has too, or unlabelled ones would help `joint` by this way.
+        seen = unlabelled if config.finetune.self_trains else fitted.rows
         below, trained = network.stack.part(0, _frozen(config)), network.stack.part(_frozen(config))
-        calibrate_norms(trained, codes(fitted.rows, below))
-    record.seconds = time.perf_counter() - began
+        calibrate_norms(trained, codes(seen, below))
+    record = StageRecord(place, checkpoint.seconds, curve, precision)
     model.records.append(describe(record, family, held, config.seed) if family else record)
 
 
@@ -67,57 +78,85 @@ def _frozen(config: RunConfig) -> int:
 
 def _job(
     network: Network,
-    own_head: Transform | None,
+    family: Family | None,
     task: Task,
     place: Place,
     config: RunConfig,
     fitted: Split,
     validation: Split,
+    unlabelled: Rows,
 ) -> Job:
     settings = config.finetune
     assert settings.encoder_lr != "auto"
-    spread = float(settings.input_noise)
     network.stack.part(0, _frozen(config)).requires_grad_(False)
-    inputs = hinted(fitted.rows, config, place, "hints")
     targets = task.encode(fitted.targets).to(config.device)
-    # A stream of its own, which a family's noise in `joint` leaves as it is in the control.
-    noise = stream(config.seed, place.section, "noise", device=config.device)
-    drop = partial(dropout, rate=settings.dropout, generator=noise)
+    # Streams of its own, which a family's noise in `joint` leaves as they are in the control.
+    streams = Streams.of(config, place.section)
+    drop = partial(dropout, rate=settings.dropout, generator=streams["dropout"])
+    own_head = family.predict if family and family.owns_head else None
+    predict, predict_noisily = own_head or network, own_head or partial(network, dropout=drop)
 
-    def loss(index: Tensor, _: float) -> Terms:
-        x = inputs[index]
-        if spread:
-            x = x + spread * torch.randn(x.shape, generator=noise, device=x.device)
-        return {
-            "supervised": task.loss(
-                own_head(x) if own_head else network(x, drop),
-                targets[index],
-                settings.label_smoothing,
-            )
-        }
+    def perturbed(rows: Rows, purpose: str) -> Rows:
+        rows, spread = hinted(rows, config, place, streams, purpose), float(settings.input_noise)
+        noise = streams["input noise"]
 
-    def validate() -> float:
-        output = validation.rows.map(own_head or network).tensor().cpu()
-        return task.loss(output, task.encode(validation.targets)).item()
+        def add_noise(x: Tensor) -> Tensor:
+            return x.add(torch.randn(x.shape, generator=noise, device=x.device), alpha=spread)
+
+        return rows.map(add_noise) if spread else rows
 
     rates = [
         (network.stack.part(_frozen(config)), settings.encoder_lr),
         (network.head, settings.lr),
     ]
-    return Job(place, settings, rates, len(inputs), loss, validate)
+    feeds, refreshes = [Feed(perturbed(fitted.rows, "hints"), settings.batch_size)], []
+    teacher = SelfTraining(network.stack, task, settings, fitted, unlabelled)
+    if settings.self_trains:
+        views = [perturbed(unlabelled, "self-training hints")]
+        views += [unlabelled] * bool(settings.consistency)
+        feeds += [Feed(view, settings.unlabelled_batch_size, "self-training") for view in views]
+        rates = [*rates, (teacher, 0)]
+    if settings.propagation:
+        with torch.no_grad():
+            teacher.propagate()
+        refreshes.append(Refresh(settings.propagation_rounds - 1, teacher.propagate))
+
+    def loss(batches: Sequence[Batch]) -> Terms:
+        known, *others = batches
+        terms = {}
+        if others:
+            both = predict_noisily(torch.cat([known.x, others[0].x]))
+            output, guessed = both.split([len(known.x), len(others[0].x)])
+            terms = teacher.terms(guessed, others[0].index, lambda: predict(others[1].x))
+        else:
+            output = predict_noisily(known.x)
+        supervised = task.loss(output, targets[known.index], settings.label_smoothing)
+        return {"supervised": supervised} | terms
+
+    def validate() -> float:
+        output = validation.rows.map(predict).tensor().cpu()
+        return task.loss(output, task.encode(validation.targets)).item()
+
+    job = Job(place, settings, rates, feeds, loss, validate, streams, refreshes=refreshes)
+    return replace(job, replayable=replayable(config, *network.stack))
 
 
 def _with_family(job: Job, family: Family, config: RunConfig, pool: Rows) -> Job:
     """Add the family's loss on a batch from `pool`, per input element and times `joint.weight`."""
-    size = config.joint.batch_size or config.finetune.batch_size
-    batches = batch_indices(len(pool), size, stream(config.seed, "joint", "order"), pool.device)
-    inputs = hinted(pool, config, job.place, "unlabelled hints")
+    inputs = hinted(pool, config, job.place, job.streams, "joint hints")
+    feed = Feed(inputs, config.joint.batch_size or config.finetune.batch_size, "joint")
     scale = config.joint.weight / family.elements
 
-    def loss(index: Tensor, progress: float) -> Terms:
-        drawn = next(batches)
-        terms = family.loss(Batch(inputs[drawn], inputs, drawn, progress))
-        return job.loss(index, progress) | {name: scale * term for name, term in terms.items()}
+    def loss(batches: Sequence[Batch]) -> Terms:
+        terms = family.loss(batches[-1])
+        return job.loss(batches[:-1]) | {name: scale * term for name, term in terms.items()}
 
-    rates = [*job.rates, (family, config.finetune.lr)]
-    return replace(job, rates=rates, loss=loss, constrain=family.constrain)
+    return replace(
+        job,
+        rates=[*job.rates, (family, config.finetune.lr)],
+        feeds=[*job.feeds, feed],
+        loss=loss,
+        constrain=family.constrain,
+        refreshes=[*job.refreshes, Refresh(family.refreshes, family.refresh)],
+        replayable=job.replayable and family.replayable and replayable(config, family),
+    )

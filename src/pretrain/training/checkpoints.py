@@ -1,0 +1,59 @@
+"""The state of a stage in mid-training, from which it goes on as if it had never stopped."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from pretrain.seeding import Streams
+from pretrain.training import store
+
+Curve = list[dict[str, float]]
+
+INTERVAL_SECONDS = 3.0
+# A large model is saved less often, so that saving takes no more than this share of the time.
+TIME_SHARE = 0.01
+
+
+class Checkpoint:
+    """Also the stage's clock, which counts the time before an interruption too."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+        self.began = time.perf_counter()
+        self.next_save = self.began + INTERVAL_SECONDS
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.began
+
+    @property
+    def due(self) -> bool:
+        return self.path is not None and time.perf_counter() >= self.next_save
+
+    def save(self, state: Sequence[Tensor], streams: Streams, curve: Curve) -> None:
+        assert self.path
+        started = time.perf_counter()
+        tensors = {str(k): tensor for k, tensor in enumerate(state)}
+        tensors |= {name: generator.get_state() for name, generator in streams.with_global.items()}
+        entry = store.Entry(tensors, {"curve": curve, "seconds": self.seconds})
+        store.put(self.path, store.pack(entry))
+        now = time.perf_counter()
+        self.next_save = now + max(INTERVAL_SECONDS, (now - started) / TIME_SHARE)
+
+    @torch.no_grad()
+    def restore(self, state: Sequence[Tensor], streams: Streams) -> Curve:
+        """Fill `state` and the generators from what was saved, if anything; return its curve."""
+        saved = store.get(self.path) if self.path else None
+        if saved is None:
+            return []
+        for k, tensor in enumerate(state):
+            value = saved.tensors[str(k)]
+            # A buffer may have been given its size in the first step.
+            (tensor if tensor.shape == value.shape else tensor.resize_(value.shape)).copy_(value)
+        for name, generator in streams.with_global.items():
+            generator.set_state(saved.tensors[name])
+        self.began = time.perf_counter() - saved.facts["seconds"]
+        return saved.facts["curve"]

@@ -1,0 +1,77 @@
+"""What needs a GPU, besides the families' contract. `pytest -k cuda` runs it all."""
+
+import json
+
+import pandas as pd
+import pytest
+import torch
+from helpers import BRIEF, FAMILIES, configure, run, same, shop, weights
+
+from pretrain.data import rows
+from pretrain.studies.run import Runner
+from pretrain.training import checkpoints, plan, step
+from pretrain.training.job import Monitor
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+LONGER = ["layerwise.epochs=3", "unrolled.epochs=3", "finetune.epochs=30", "labels=64"]
+ON_GPU = [*BRIEF, *LONGER, "device=cuda", "precision=fp32", "net.widths=[16,16]"]
+VARIANTS = [
+    *([f"family={name}"] for name in FAMILIES),
+    ["family=dae", "net=mlp", "layerwise.optimizer=sgd", "layerwise.l2=0.01"],
+    ["family=rbm", "family.persistent=true"],
+    ["family=sparse", "family.penalty=topk"],
+    ["family=embedding", "stages=[joint]"],
+    ["family=none", "finetune.propagation=1", "finetune.consistency=1", "hints.elastic=0.01"],
+]
+
+
+def last_losses(folder):
+    curves = json.loads((folder / "curves.json").read_text())
+    return [value for curve in curves.values() if curve for value in curve[-1].values()]
+
+
+@pytest.mark.parametrize("variant", VARIANTS, ids=" ".join)
+def test_a_replayed_step_trains_as_an_eager_one_does(variant, digits, tmp_path, monkeypatch):
+    recorded, record = [], step.ReplayedStep._record
+    monkeypatch.setattr(step.ReplayedStep, "_record", lambda *a: recorded.append(record(*a)))
+    run(digits, tmp_path / "eager", *ON_GPU, *variant, "graphs=false")
+    assert not recorded
+    run(digits, tmp_path / "replayed", *ON_GPU, *variant)
+    assert recorded
+    # Both draw the same noise, but a GPU's sums are not in a fixed order.
+    expected = pytest.approx(last_losses(tmp_path / "eager"), rel=0.02, abs=1e-3)
+    assert last_losses(tmp_path / "replayed") == expected
+
+
+def test_a_run_resumes_on_a_gpu(digits, tmp_path, monkeypatch):
+    class Stop(Monitor):
+        def record(self, place, step, values):
+            if step == 200:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoints.Checkpoint, "due", True)
+    settings = (*ON_GPU, "net=mlp", "finetune.epochs=150")
+    config = plan.resolve(configure(*settings), digits)
+    with pytest.raises(KeyboardInterrupt):
+        Runner(digits, Stop()).run(config, tmp_path)
+    Runner(digits).run(config, tmp_path)
+    run(digits, tmp_path / "whole", *settings)
+    assert same(weights(tmp_path), weights(tmp_path / "whole"))
+
+
+@pytest.mark.parametrize("family", ["dae", "embedding"])
+@pytest.mark.parametrize("share", [0, 0.25], ids=["on the host", "on the device"])
+def test_a_table_trains_on_a_gpu_and_predicts_anywhere(family, share, command, monkeypatch):
+    monkeypatch.setattr(rows, "GPU_SHARE", share)
+    shop().to_csv("t.csv", index=False)
+    settings = (*ON_GPU, "layerwise.epochs=10", "unrolled.epochs=10", "report=true")
+    done = command("run", "data.path=t.csv", "data.target=kind", f"family={family}", *settings)
+    assert done.result["test"]["error"] < 10
+    answers = []
+    for device in ("cpu", "cuda"):
+        arguments = (f"model={done.folder}", "data.path=t.csv", f"device={device}")
+        assert command("outliers", *arguments, out="scores.csv").status == 0
+        command("predict", *arguments, out=f"{device}.csv")
+        answers.append(pd.read_csv(f"{device}.csv")["prediction"].tolist())
+    assert answers[0] == answers[1]

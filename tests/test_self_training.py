@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import torch
+from helpers import configure, dataset, dense, run
+from scipy.special import softmax
+from sklearn.datasets import make_moons
+from sklearn.neighbors import kneighbors_graph
+from sklearn.semi_supervised import LabelSpreading
+
+from pretrain.data.dataset import Split
+from pretrain.data.rows import Rows
+from pretrain.families.neighbours import nearest_neighbours
+from pretrain.training.self_training import REACH, SelfTraining, rescale, spread_labels
+from pretrain.training.tasks import Classification
+
+CONTROL = ("family=none", "threads=1", "device=cpu", "finetune.effort=60")
+
+
+def test_spreading_is_scikit_learns():
+    x, y = make_moons(120, noise=0.15, random_state=0)
+
+    def kernel(points, _):
+        graph = kneighbors_graph(points, 6).toarray()
+        return graph + graph.T
+
+    hidden = np.where(np.arange(120) < 8, y, -1)
+    oracle = LabelSpreading(kernel, alpha=REACH, max_iter=5000, tol=1e-10).fit(x, hidden)
+    mass = spread_labels(nearest_neighbours(torch.tensor(x), 6).numpy(), np.eye(2)[y[:8]])
+    found = mass / mass.sum(1, keepdims=True)
+    np.testing.assert_allclose(found, oracle.label_distributions_, atol=1e-3)
+
+
+def test_rescaling_meets_uneven_proportions_and_keeps_the_odds_ratios():
+    mass, wanted = np.random.default_rng(0).random((500, 3)), np.array([0.7, 0.25, 0.05])
+    chances = rescale(mass, wanted)
+    np.testing.assert_allclose(chances.mean(0), wanted, atol=1e-6)
+    assert np.linalg.matrix_rank(chances / mass, tol=1e-8) == 1
+
+
+def test_both_terms_against_loops():
+    settings = configure().finetune.but(propagation=2.0, consistency=3.0, confidence=0.6)
+    labelled = Split(Rows(torch.zeros(4, 2)), torch.tensor([0.0, 0, 0, 1]))
+    teacher = SelfTraining(
+        dense(2, 2), Classification(2), settings, labelled, Rows(torch.zeros(9, 2))
+    )
+    teacher.spread.copy_(torch.arange(9) % 2)
+    teacher.usual.copy_(torch.tensor([0.4, 0.6]))
+    (output, clean), index = torch.randn(2, 7, 2), torch.arange(2, 9)
+    terms = teacher.terms(output, index, lambda: clean)
+
+    chances, guides = softmax(output, axis=1), softmax(clean, axis=1)
+    spread = [1 - np.sqrt(chances[k, row % 2]) for k, row in enumerate(index)]
+    assert terms["propagation"].item() == pytest.approx(2 * np.mean(spread), rel=1e-5)
+    aligned = guides * [0.75, 0.25] / (0.98 * np.array([0.4, 0.6]) + 0.02 * guides.mean(0))
+    sure = [k for k in range(7) if aligned[k].max() >= 0.6 * aligned[k].sum()]
+    assert 0 < len(sure) < 7
+    expected = -sum(np.log(chances[k, aligned[k].argmax()]) for k in sure) / 7
+    assert terms["consistency"].item() == pytest.approx(3 * expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("option", ["propagation", "consistency"])
+def test_it_helps_on_digits_with_uneven_classes(option, digits, tmp_path):
+    x, y = digits.train.rows.tensor(), digits.train.targets
+    kept = (y < 5) | (torch.rand(len(y)) < 0.35)
+    data = dataset(x[kept], y[kept], classes=10, test_rows=300)
+    settings = (*CONTROL, "labels=20", "net=mlp", "hints.shift=0.05", "finetune.input_noise=0.2")
+    alone = run(data, tmp_path / "a", *settings).result["test"]
+    taught = run(data, tmp_path / "b", *settings, f"finetune.{option}=1").result["test"]
+    assert taught["error"] < alone["error"]
+    assert taught["balanced_accuracy"] > 70
+
+
+def test_a_numeric_target_is_spread_too(tmp_path):
+    angle = torch.rand(700) * 4
+    data = dataset(torch.stack([angle.cos(), angle.sin()], 1), 100 + 10 * angle)
+    options = ("labels=20", "finetune.propagation=1", "finetune.consistency=1")
+    assert run(data, tmp_path / "a", *CONTROL, *options).result["test"]["r2"] > 0.8

@@ -30,7 +30,7 @@ DPI = 300
 INK, GREY, FAINT = "#1c2430", "#7b8491", "#e6e9ed"
 # Okabe and Ito's colours, then Paul Tol's: both sets are made for colour-blind readers.
 COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"]
-COLOURS += ["#332288", "#999933", "#882255", "#44aa99", "#663333", "#aa4499"]
+COLOURS += ["#332288", "#999933", "#882255", "#44aa99", "#663333", "#aa4499", "#117733"]
 MARKERS = "os^DvPX"
 # Tried, where installed, for the scripts that matplotlib's own font lacks.
 FALLBACK_FONTS = [
@@ -69,7 +69,7 @@ class Look(NamedTuple):
 
 
 def look(index: int) -> Look:
-    """Colours and markers repeat at different rates, so that no two of 84 look alike."""
+    """Colours and markers repeat at different rates, so that no two of 91 look alike."""
     dashes = "-" if index < len(COLOURS) else "-."
     return Look(COLOURS[index % len(COLOURS)], MARKERS[index % len(MARKERS)], dashes)
 

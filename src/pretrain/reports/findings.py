@@ -1,6 +1,7 @@
 """What a run's model learned, seen by sending a sample of its data through it."""
 
 import re
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,13 +14,14 @@ from pretrain.reports import charts, pictures, predictions
 from pretrain.reports.canvas import COLOURS, GREY, Canvas, Look, look
 from pretrain.reports.content import Report
 from pretrain.reports.measures import dead_units, principal_plane
-from pretrain.reports.subject import Subject, codes_of
+from pretrain.reports.subject import Subject
 from pretrain.reports.tables import Cell, Table
 from pretrain.saved.outliers import outlier_scores
-from pretrain.seeding import seeded
 
 # Some dead units are usual under ReLU; from this share on, the user is told.
 DEAD_SHARE = 0.25
+# On fewer rows, a unit that seldom fires would pass for dead.
+DEAD_ROWS = 50
 EXHIBIT_ROWS, MAP_ROWS = 256, 800
 MAX_COLUMNS, TYPICAL_ROWS = 20, 5
 
@@ -45,25 +47,28 @@ def describe_model(report: Report, subject: Subject) -> None:
     for title, parts in sections.items():
         report.begin(title)
         for what, part in parts.items():
-            with report.attempt(what), torch.no_grad(), seeded(subject.config.seed, "report", what):
+            with report.attempt(what), subject.examined(what):
                 part(report, subject)
 
 
 def _dead_units(report: Report, subject: Subject) -> None:
     moments = {subject.moment: subject.codes}
-    if subject.finetuned and subject.run.network:
-        moments["after fine-tuning"] = codes_of(subject.run.network.stack, subject.x)
+    if subject.finetuned:
+        moments["after fine-tuning"] = subject.final_codes
+    found = []
     for moment, codes in moments.items():
         counts = [
             f"{int(dead.sum()):,} of {len(dead):,} in block {depth}"
             for depth, dead in enumerate(map(dead_units, codes), 1)
             if dead.float().mean() >= DEAD_SHARE
         ]
-        if counts and len(subject.x) > 1:
-            report.warnings.append(
-                f"Dead units {moment}: {', '.join(counts)} give the same output for each of "
-                f"{subject.described}. A lower learning rate or net.activation=leaky_relu may help."
-            )
+        if counts:
+            found.append(f"{moment}, {' and '.join(counts)}")
+    if found and len(subject.x) >= DEAD_ROWS:
+        report.warnings.append(
+            f"Dead units: {'; '.join(found)}. Each gives one output for all of "
+            f"{subject.described}. A lower learning rate or net.activation=leaky_relu may help."
+        )
 
 
 def _reconstructions(report: Report, subject: Subject) -> None:
@@ -212,9 +217,14 @@ def _cells(inputs: TableInputs, x: Tensor) -> list[list[Cell]]:
     for column, group in enumerate(_by_column(inputs, x)):
         if column >= len(inputs.median):
             cells[~group.any(1).numpy(), column] = ""
-    return [
-        [round(c, 6) if isinstance(c, float) else str(c) for c in row] for row in cells.tolist()
-    ]
+    return [list(map(_cell, row)) for row in cells.tolist()]
+
+
+def _cell(value: object) -> Cell:
+    if not isinstance(value, float):
+        return str(value)
+    # Scaling there and back leaves a whole number slightly off.
+    return round(value) if np.isclose(value, round(value), atol=1e-5) else value
 
 
 def _by_column(inputs: TableInputs, x: Tensor) -> tuple[Tensor, ...]:

@@ -1,5 +1,7 @@
 """What a report measures on a stack's codes."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -64,11 +66,20 @@ def receptive_field(stack: Stack) -> tuple[int, int, int] | None:
 
 def preferred_inputs(stack: Stack, x: Tensor, code: Tensor) -> Tensor:
     """For each unit in `code`, the mean of what it sees in the images that excite it most."""
-    strength, position = code.reshape(*code.shape[:2], -1).max(2)
-    rows = strength.topk(min(STRONGEST_ROWS, len(x)), dim=0).indices
     if (field := receptive_field(stack)) is None:
-        return x[rows].mean(0)
+        return x[_strongest(code)[0]].mean(0)
     size, stride, padding = field
+    # The border is left out if anything else remains, since its padding would pass for an edge.
+    border = min(math.ceil(padding / stride), (min(code.shape[2:]) - 1) // 2)
+    inner = F.pad(code, [-border] * 4)
+    rows, where = _strongest(inner)
+    down, along = where // inner.shape[3] + border, where % inner.shape[3] + border
     windows = F.pad(x, [padding] * 4).unfold(2, size, stride).unfold(3, size, stride)
-    where, across = position.gather(0, rows), code.shape[3]
-    return windows[rows, :, where // across, where % across].mean(0)
+    return windows[rows, :, down, along].mean(0)
+
+
+def _strongest(code: Tensor) -> tuple[Tensor, Tensor]:
+    """For each unit, the rows that excite it most and the position in each, as (rank, unit)."""
+    strength, position = code.reshape(*code.shape[:2], -1).max(2)
+    rows = strength.topk(min(STRONGEST_ROWS, len(code)), dim=0).indices
+    return rows, position.gather(0, rows)

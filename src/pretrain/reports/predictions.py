@@ -83,9 +83,7 @@ def _matrix(counts: np.ndarray, classes: list[str]) -> Canvas:
 
 
 def _residuals(report: Report, subject: Subject) -> None:
-    network, task = subject.run.network, subject.run.task
-    assert network and task
-    answers = task.decode(subject.sample.rows.map(network).tensor())
+    answers = subject.answers
     target = subject.config.data.target or "target"
     canvas = Canvas(f"Predicted {target}", "Residual: true − predicted")
     canvas.axes.axhline(0, color=INK, linewidth=0.9)
@@ -111,17 +109,17 @@ def probe_by_block(report: Report, subject: Subject) -> None:
     targets = F.one_hot(encoded, len(classes)) if classes else encoded[:, None]
     key = "error" if classes else "rmse"
 
-    def error(fitted_codes: Tensor, asked: Tensor) -> float:
-        answers = task.decode(probe(fitted_codes.flatten(1), targets, asked.flatten(1)))
+    def error(answers: Tensor) -> float:
         return task.scores(answers.numpy(), subject.sample.targets.numpy())[key]
 
-    errors = list(map(error, [x, *codes_of(subject.stack, x)], [subject.x, *subject.codes]))
+    pairs = zip([x, *codes_of(subject.stack, x)], [subject.x, *subject.codes], strict=True)
+    errors = [error(task.decode(probe(a.flatten(1), targets, b.flatten(1)))) for a, b in pairs]
     name, unit = MEASURES[key]
     legend = {f"probe {subject.moment}": look(0), "the trained network": Look(GREY, "", "--")}
     quantity = with_unit(f"{config.score_on} {name}", unit or config.data.target or "")
     canvas = Canvas("Block", quantity, legend=legend)
     canvas.axes.plot(errors, **look(0).style)
-    canvas.axes.axhline(subject.run.result[config.score_on][key], color=GREY, linestyle="--")
+    canvas.axes.axhline(error(subject.answers), color=GREY, linestyle="--")
     canvas.axes.set_xticks(range(len(errors)), ["input", *map(str, range(1, len(errors)))])
     share = f"the first {len(x):,} of the run's" if len(x) < len(budget.rows) else "the run's"
     caption = (

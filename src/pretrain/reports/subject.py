@@ -1,7 +1,8 @@
 """A finished run's model beside its data, with as many rows as a report has time for."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,11 +18,12 @@ from pretrain.data.rows import CPU, Rows
 from pretrain.errors import UserError
 from pretrain.nets.stack import Stack
 from pretrain.saved.reader import SavedRun, open_run
+from pretrain.seeding import seeded
 from pretrain.studies.start import start
 
 # The multiply-adds of one pass of the sample through the stack, and the values that it may hold.
 WORK, VALUES = 8e9, 2**24
-MIN_ROWS, MAX_ROWS = 40, 2000
+MIN_ROWS, MAX_ROWS = 20, 2000
 
 
 @dataclass
@@ -43,6 +45,18 @@ class Subject:
     @property
     def moment(self) -> str:
         return "after pretraining" if self.finetuned else "after training"
+
+    @contextmanager
+    def examined(self, purpose: str) -> Iterator[None]:
+        """Without gradients, with a random stream of its own and no more threads than the run."""
+        assert self.config.threads != "auto"
+        threads = torch.get_num_threads()
+        torch.set_num_threads(min(threads, self.config.threads))
+        try:
+            with torch.no_grad(), seeded(self.config.seed, "report", purpose):
+                yield
+        finally:
+            torch.set_num_threads(threads)
 
     @cached_property
     def limit(self) -> int:
@@ -75,6 +89,16 @@ class Subject:
     @cached_property
     def codes(self) -> list[Tensor]:
         return codes_of(self.stack, self.x)
+
+    @cached_property
+    def final_codes(self) -> list[Tensor]:
+        network = self.run.network
+        return codes_of(network.stack, self.x) if network and self.finetuned else self.codes
+
+    @property
+    def answers(self) -> Tensor:
+        assert self.run.task and self.run.network
+        return self.run.task.decode(self.run.network.head(self.final_codes[-1].flatten(1)))
 
 
 def codes_of(stack: Stack, x: Tensor) -> list[Tensor]:

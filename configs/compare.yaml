@@ -1,6 +1,8 @@
 # A comparison: families × label budgets × seeds, each run configured as in run.yaml.
 defaults:
   - _self_
+  - workers
+  - search
   - run
 
 families: auto
@@ -11,3 +13,4 @@ control: none
 seeds: 5
 baselines: true
 time_matched: false
+trials: 0

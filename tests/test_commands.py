@@ -126,7 +126,9 @@ def test_a_comparison_pretrains_once_per_seed_and_summarises_its_runs(command, m
         pretrain(model, config, *rest)
 
     monkeypatch.setattr(run_module, "pretrain", counted)
-    done = command("compare", *STUDY, "families=dae", "labels=20,50", "seed=4", "baselines=true")
+    done = command(
+        "compare", *STUDY, "families=dae", "labels=20,50", "seed=4", "baselines=true", "workers=1"
+    )
     assert (done.status, seeds) == (0, [4, 5])
     runs, summary = read_csv(done.folder / "runs.csv"), read_csv(done.folder / "summary.csv")
     assert [row["arm"] for row in summary] == ["none", "dae", "linear", "trees", "constant"] * 2

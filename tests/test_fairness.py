@@ -9,7 +9,7 @@ from helpers import BRIEF, FAMILIES, QUICK, dataset, pretrained, read_csv, run, 
 from pretrain.compose import CONFIGS, Composer
 from pretrain.data.dataset import Split
 from pretrain.data.rows import Rows
-from pretrain.studies import compare
+from pretrain.studies import start
 from pretrain.studies.arms import compose_study
 
 STOPPING = ("finetune.patience=5", "finetune.epochs=60", "layerwise.patience=1")
@@ -139,7 +139,7 @@ def test_a_run_leaves_the_callers_random_state_alone(digits, tmp_path):
 
 def test_no_winner_is_declared_on_pure_noise(command, monkeypatch):
     noise = dataset(torch.randn(600, 10), torch.randint(2, (600,)), classes=2, test_rows=300)
-    monkeypatch.setattr(compare, "load_data", lambda _: noise)
+    monkeypatch.setattr(start, "load_data", lambda *_: noise)
     done = command(
         "compare", *BRIEF, "net.widths=[16]", "families=ae,pca", "labels=50", "baselines=false"
     )

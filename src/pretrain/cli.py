@@ -2,20 +2,45 @@
 
 import argparse
 import io
+import shlex
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from pretrain.errors import RunFailed, UserError, one_line, printable
+from pretrain.errors import (
+    RunFailed,
+    Terminated,
+    Unfinished,
+    UserError,
+    interruption,
+    one_line,
+    printable,
+)
 
-COMMANDS = ("compare", "run", "predict", "embed", "outliers", "reconstruct", "sample", "export")
+COMMANDS = (
+    "compare",
+    "run",
+    "sweep",
+    "report",
+    "predict",
+    "embed",
+    "outliers",
+    "reconstruct",
+    "sample",
+    "export",
+)
 DESCRIPTION = """\
 Does pretraining beat random initialisation on your data?
 
 commands:
   compare      families × label budgets × seeds against the control, with a verdict
   run          train one model; with -m, a grid of them
+  sweep        search a model's settings on validation rows
+  report       write the report.html of a folder again
   predict      labels or values for new rows
   embed        the codes of new rows
   outliers     how unusual each row is
@@ -30,6 +55,9 @@ examples:
   pretrain run data.path=houses.csv data.target=price out=outputs/houses
   pretrain predict model=outputs/houses data.path=new.csv out=predictions.csv
   pretrain run -m family=dae family.noise=0.1,0.3,0.5
+  pretrain sweep family=dae labels=100 trials=30
+
+The same command with the same out goes on from where it stopped.
 """
 
 
@@ -71,6 +99,7 @@ def build_parser() -> Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A terminal that lacks a character must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -78,15 +107,35 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options = build_parser().parse_intermixed_args(arguments)
         if options.multirun and options.command != "run":
             raise UserError(f"-m goes with run; {options.command} needs no -m")
-        from pretrain import commands
+        with _terminable():
+            from pretrain import commands
 
-        return commands.dispatch(options)
+            return commands.dispatch(options)
+    except Unfinished as error:
+        kept = [argument for argument in arguments if not argument.startswith("out=")]
+        again = shlex.join(["pretrain", *kept, f"out={error.folder}"])
+        return _stop(f"{error.reason}; to go on: {again}", error.status)
     except UserError as error:
         return _stop(one_line(error), 2)
     except (RunFailed, OSError) as error:
         return _stop(one_line(error), 1)
-    except KeyboardInterrupt:
-        return _stop("interrupted; finished runs are saved", 130)
+    except KeyboardInterrupt as error:
+        return _stop(*interruption(error))
+
+
+@contextmanager
+def _terminable() -> Iterator[None]:
+    def stop(*_: object) -> NoReturn:
+        raise Terminated
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _stop(message: str, status: int) -> int:

@@ -1,22 +1,30 @@
 """One function per kind of command: compose the settings, then import what does the work."""
 
+import gc
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from pretrain.compose import CONFIGS, Composer, key_of, to_yaml
 from pretrain.config import UseConfig
 from pretrain.errors import UserError
 from pretrain.studies.arms import compose_study, with_lists
+from pretrain.studies.settings import SweepConfig, WorkersConfig
+from pretrain.studies.space import compose_sweep, split_space
 
 
 def dispatch(options: Namespace) -> int:
     command, overrides = options.command, options.overrides
-    primary = CONFIGS / f"{command if command in ('run', 'compare') else 'use'}.yaml"
+    primary = CONFIGS / f"{command if command in ('run', 'compare', 'sweep') else 'use'}.yaml"
     composer = Composer(options.config or primary, options.config_dir)
     keys = set(map(key_of, overrides))
+    if command == "report":
+        return _report(composer, overrides)
     if command == "compare":
         overrides = with_lists(overrides)
     elif (
-        command == "run"
+        command in ("run", "sweep")
         and "init" in keys
         and not (options.config or keys & {"family", "stages", "experiment"})
     ):
@@ -24,30 +32,100 @@ def dispatch(options: Namespace) -> int:
         overrides = ["family=none", *overrides]
 
     if options.cfg:
-        print(to_yaml(composer.values(overrides)), end="")
-        return 0
+        return _show(composer, overrides, searches=command in ("compare", "sweep"))
     if command == "compare":
         return _compare(composer, overrides)
+    if command == "sweep":
+        return _sweep(composer, overrides, options.config)
     if options.multirun:
-        from pretrain.studies.grid import run_grid
-
-        return run_grid(composer, overrides)
+        return _grid(composer, overrides)
     _run(composer, overrides) if command == "run" else _use(command, composer, overrides)
+    return 0
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """torch's modules live until exit, so searching them for garbage again and again is wasted."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():
+            gc.freeze()
+        gc.enable()
+
+
+def _sets(override: str, section: type[WorkersConfig]) -> bool:
+    return key_of(override).split(".")[0] in section.model_fields
+
+
+def _show(composer: Composer, overrides: list[str], searches: bool) -> int:
+    fixed, own = split_space(overrides) if searches else (overrides, {})
+    values, search = composer.values_and_search(fixed)
+    search = {key: dimension.expression for key, dimension in own.items()} or search
+    print(to_yaml(values | {"search": search} if searches else values), end="")
     return 0
 
 
 def _compare(composer: Composer, overrides: list[str]) -> int:
     study, arms = compose_study(composer, overrides)
-    from pretrain.studies.compare import run_study
+    with _importing():
+        from pretrain.studies.compare import run_study
 
     return run_study(study, arms)
 
 
+def _sweep(composer: Composer, overrides: list[str], file: Path | None) -> int:
+    sweep, base, tunable = compose_sweep(composer, overrides)
+    if file:
+        raise UserError("sweep takes no --config; put the settings in an experiment file")
+    command = ["pretrain", "run", *(f"--config-dir={folder}" for folder in composer.folders)]
+    command += [
+        override
+        for override in split_space(overrides)[0]
+        if not (_sets(override, SweepConfig) or key_of(override) in ("out", "threads"))
+    ]
+    with _importing():
+        from pretrain.studies.sweep import run_sweep
+
+    return run_sweep(sweep, base, tunable, command)
+
+
+def _grid(composer: Composer, overrides: list[str]) -> int:
+    placing = [override for override in overrides if _sets(override, WorkersConfig)]
+    grid = composer.grid([override for override in overrides if override not in placing])
+    if grid.launcher and placing:
+        raise UserError(f"{placing[0]} does not go with hydra/launcher; use hydra.launcher keys")
+    # One at a time unless told otherwise, so that a job has the threads of the same run alone.
+    usual = [] if "launcher=slurm" in placing else ["workers=1"]
+    where = WorkersConfig.parse(Composer(CONFIGS / "workers.yaml").values([*usual, *placing]))
+    with _importing():
+        from pretrain.studies.grid import run_grid
+
+    return run_grid(composer, grid, where)
+
+
 def _run(composer: Composer, overrides: list[str]) -> None:
+    if placing := [override for override in overrides if _sets(override, WorkersConfig)]:
+        raise UserError(f"{key_of(placing[0])} goes with run -m, compare and sweep")
     config = composer.run(overrides)
-    from pretrain.studies.single import run_once
+    with _importing():
+        from pretrain.studies.single import run_once
 
     run_once(config)
+
+
+def _report(composer: Composer, arguments: list[str]) -> int:
+    if len(arguments) != 1:
+        raise UserError("report takes one folder, as in: pretrain report outputs/houses")
+    if not (folder := Path(arguments[0]).expanduser().absolute()).is_dir():
+        raise UserError(f"{folder} is not a folder; give the out of an earlier command")
+    composer.extend_path()
+    with _importing():
+        from pretrain.reports.console import show_report
+
+    show_report(folder)
+    return 0
 
 
 def _use(command: str, composer: Composer, overrides: list[str]) -> None:
@@ -55,6 +133,7 @@ def _use(command: str, composer: Composer, overrides: list[str]) -> None:
     if not values["model"]:
         raise UserError(f"{command} needs model=RUN, the folder of a finished run")
     config = UseConfig.parse(values)
-    from pretrain.saved.use import use
+    with _importing():
+        from pretrain.saved.use import use
 
     use(command, config)

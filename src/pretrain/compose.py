@@ -4,23 +4,28 @@ import csv
 import difflib
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import hydra
 import yaml
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from pretrain.config import RunConfig
 from pretrain.errors import UserError
-from pretrain.studies.settings import StudyConfig
+from pretrain.studies.settings import WorkersConfig
+
+Own = TypeVar("Own", bound=WorkersConfig)
 
 _PACKAGE = Path(__file__).parent
 # Inside the package when installed from a wheel, and beside src/ in a checkout.
@@ -49,6 +54,24 @@ def quote(text: str) -> str:
     return QuotedString(escape(text), Quote.single).with_quotes()
 
 
+def parse_override(override: str) -> Override:
+    return OverridesParser.create().parse_override(_protect(override))
+
+
+@dataclass(frozen=True)
+class Grid:
+    overrides: Sequence[str]
+    # The overrides and the settings of each job.
+    jobs: Sequence[Sequence[str]]
+    values: Sequence[dict[str, Any]]
+    # The class of Hydra's launcher, if the user chose one.
+    launcher: str
+
+    def label(self, number: int) -> str:
+        """What sets a job apart from the others."""
+        return " ".join(o for o in self.jobs[number] if not all(o in job for job in self.jobs))
+
+
 @dataclass(frozen=True)
 class Composer:
     """Composes `primary`, with config groups from the user's folders and the package's."""
@@ -56,16 +79,20 @@ class Composer:
     primary: Path
     folders: Sequence[Path] = ()
 
-    @contextmanager
-    def session(self, overrides: Sequence[str]) -> Iterator[list[str]]:
-        """Start Hydra, and yield the overrides as it must be given them."""
+    def extend_path(self) -> None:
+        """Let the user's modules be imported."""
         for path in (self.primary, *self.folders):
             if not path.exists():
                 raise UserError(f"{path} does not exist")
         own = [Path.cwd(), *(folder.absolute() for folder in self.folders)]
         # Last on the path, so that a stray file cannot stand in for an installed module.
         sys.path.extend(str(folder) for folder in own if str(folder) not in sys.path)
-        search = ",".join(quote(f"file://{folder}") for folder in (*own[1:], CONFIGS))
+
+    @contextmanager
+    def session(self, overrides: Sequence[str]) -> Iterator[list[str]]:
+        """Start Hydra, and yield the overrides as it must be given them."""
+        self.extend_path()
+        search = ",".join(quote(f"file://{path.absolute()}") for path in (*self.folders, CONFIGS))
         # The caller may be a Hydra application itself, and there is one Hydra to a process.
         outer = GlobalHydra.instance().hydra
         GlobalHydra.instance().clear()
@@ -90,6 +117,30 @@ class Composer:
     def run(self, overrides: Sequence[str]) -> RunConfig:
         return RunConfig.parse(self.values(overrides))
 
+    def grid(self, overrides: Sequence[str]) -> Grid:
+        with self.session(overrides) as arguments:
+            running = GlobalHydra.instance().hydra
+            assert running
+            own = running.compose_config(self.primary.name, arguments, RunMode.MULTIRUN).hydra
+            in_files = [f"{key}={text}" for key, text in (own.sweeper.get("params") or {}).items()]
+            parsed = OverridesParser.create(running.config_loader).parse_overrides(
+                in_files + arguments
+            )
+            jobs = [job for batch in BasicSweeper.split_arguments(parsed, None) for job in batch]
+            values = [plain(hydra.compose(self.primary.name, job))[0] for job in jobs]
+            if not jobs:
+                raise UserError("the grid has no jobs; give each key at least one value")
+            launcher = own.launcher._target_.rpartition(".")[2]
+        return Grid(overrides, jobs, values, "" if launcher == "BasicLauncher" else launcher)
+
+    def multirun(self, task: Callable[[DictConfig], Any], overrides: Sequence[str]) -> list[Any]:
+        """What `task` returns for each job of a grid, through Hydra's launcher."""
+        with self.session(overrides) as arguments:
+            running = GlobalHydra.instance().hydra
+            assert running
+            batches = running.multirun(self.primary.name, task, arguments)
+        return [job.return_value for batch in batches for job in batch]
+
     def _explain(self, error: Exception, overrides: Sequence[str]) -> str:
         message = " ".join(str(error).split())
         if isinstance(error, MissingConfigException) and error.missing_cfg_file:
@@ -99,7 +150,7 @@ class Composer:
         if isinstance(error, OverrideParseException):
             return f"cannot read {error.override}; write key=value, and a list as 'key=[a,b]'"
         if found := re.match(r"Ambiguous value for argument '(.*?)' 1\.", message):
-            return f"{found[1]} has several values; write a list as [a,b], or use run -m for a grid"
+            return f"{found[1]} has several values; write a list as [a,b], or use run -m or sweep"
         if found := re.match(r"Could not override '(.*?)'\. To append", message):
             groups = [o for o in overrides if (CONFIGS / key_of(o)).is_dir() and "," not in o]
             close = difflib.get_close_matches(found[1], list(_keys(self.values(groups))), n=1)
@@ -125,18 +176,26 @@ def plain(config: DictConfig) -> tuple[dict[str, Any], dict[str, str]]:
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The same values under dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         dotted = f"{prefix}{key}"
         flat |= flatten(value, f"{dotted}.") if isinstance(value, Mapping) else {dotted: value}
     return flat
 
 
-def split_study(values: Mapping[str, Any]) -> tuple[StudyConfig, RunConfig]:
-    """A comparison's own keys, and those of its runs, whose budget it sets one by one."""
-    own = {key: value for key, value in values.items() if key in StudyConfig.model_fields}
+def split_study(values: Mapping[str, Any], kind: type[Own]) -> tuple[Own, RunConfig]:
+    """A study's own keys, and those of its runs. A comparison sets their budgets one by one."""
+    own = {key: value for key, value in values.items() if key in kind.model_fields}
     runs = {key: value for key, value in values.items() if key not in own}
-    return StudyConfig.parse(own), RunConfig.parse(runs | {"labels": "all"})
+    return kind.parse(own), RunConfig.parse({"labels": "all"} | runs)
+
+
+def from_yaml(path: Path) -> Any:
+    """The values that `to_yaml` wrote."""
+    try:
+        return OmegaConf.to_container(OmegaConf.load(path), resolve=True)
+    except (OmegaConfBaseException, yaml.YAMLError) as error:
+        raise UserError(f"{path} is damaged") from error
 
 
 def to_yaml(values: Mapping[str, Any]) -> str:

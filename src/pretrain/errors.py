@@ -1,4 +1,7 @@
-"""The two ways in which a command ends badly, and printing that is safe for any text."""
+"""The ways in which a command ends badly, and printing that is safe for any text."""
+
+import signal
+from pathlib import Path
 
 
 class UserError(ValueError):
@@ -7,6 +10,25 @@ class UserError(ValueError):
 
 class RunFailed(RuntimeError):
     """Training that began and could not finish. Exit status 1."""
+
+
+class Unfinished(Exception):
+    """A stop after which the same command goes on, given `folder` as its `out`."""
+
+    def __init__(self, reason: str, status: int = 1, folder: Path | None = None) -> None:
+        super().__init__(reason, status, folder)
+        self.reason, self.status, self.folder = reason, status, folder
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which stops a command as Ctrl-C does."""
+
+
+def interruption(error: KeyboardInterrupt) -> tuple[str, int]:
+    """Its name, and the exit status that a shell expects."""
+    if isinstance(error, Terminated):
+        return "terminated", 128 + signal.SIGTERM
+    return "interrupted", 128 + signal.SIGINT
 
 
 def one_line(error: BaseException) -> str:

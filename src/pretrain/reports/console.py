@@ -1,5 +1,6 @@
 """Results in the terminal. Names and paths are printed as text, never as markup."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from pretrain.training.loop import Place
 
 # A log file has no width, and a table there must not be folded to fit one.
 UNLIMITED_WIDTH = 400
+SHOWN_TRIALS = 4
+REPORT = "report.html"
 PERCENTAGES = {"error", "balanced_accuracy", "majority_error"}
 TEXT_COLUMNS = {"arm", "control", "verdict", "settings", "status"}
 
@@ -44,25 +47,25 @@ def notes(result: Mapping[str, Any]) -> list[str]:
     return [f"{Place(s['stage'], s['block'])}: {note}" for s in stages for note in s["notes"]]
 
 
-def show_run(result: Mapping[str, Any], score_on: str, folder: Path) -> None:
+def show_run(result: Mapping[str, Any], score_on: str) -> None:
     for stage in result["stages"]:
         held_out = f"; held out: {_scores(stage['held_out'])}" if stage["held_out"] else ""
         place = Place(stage["stage"], stage["block"])
-        say(f"{place}: {stage['steps']:,} steps in {stage['seconds']:.1f} s{held_out}")
+        cost = f"{stage['steps']:,} steps in {stage['seconds']:.1f} s"
+        cost = f"from the cache, saving {cost}" if stage.get("cached") else cost
+        say(f"{place}: {cost}{held_out}")
     for note in notes(result):
         say(f"Note: {note}")
     if scores := _scores(result.get(score_on, {})):
         say(f"With {result['labels']:,} labels, {score_on} {scores}")
-    say(f"Saved in {folder}")
 
 
-def show_grid(rows: Sequence[Mapping[str, Any]], folder: Path) -> None:
+def show_grid(rows: Sequence[Mapping[str, Any]]) -> None:
     columns = list(dict.fromkeys(key for row in rows for key in row if key != "problem"))
     _table(columns, ([_cell(row.get(column)) for column in columns] for row in rows))
     for row in rows:
         if "problem" in row:
             say(f"Job {row['job']} {row['status']}: {row['problem']}")
-    say(f"Saved in {folder}")
 
 
 def show_comparison(
@@ -70,7 +73,6 @@ def show_comparison(
     measure: str,
     remarks: Mapping[tuple[str, str], int],
     verdict: Sequence[str],
-    folder: Path,
 ) -> None:
     def cells(row: Row) -> dict[str, str]:
         interval = f"{number(row.ci_low, '+')} to {number(row.ci_high, '+')}"
@@ -103,7 +105,61 @@ def show_comparison(
         say("")
     for paragraph in verdict:
         _console().print(printable(paragraph), end="\n\n")
+
+
+def show_spending(tuning: Dataset, *budgets: int) -> None:
+    if not any(budgets):
+        say(f"Trials are scored on {len(tuning.test.rows):,} validation rows")
+        return
+    say(
+        f"Trials are scored on {len(tuning.scored.rows):,} validation labels, beside the "
+        f"{' or '.join(f'{budget:,}' for budget in budgets)} that each trains on"
+    )
+
+
+def show_sweep(
+    rows: Sequence[Mapping[str, Any]], best: Mapping[str, Any], about: Mapping[str, str], asked: int
+) -> None:
+    measure, keys = about["measure"], list(best["settings"])
+    done = sorted((row for row in rows if row["status"] == "done"), key=lambda row: row["score"])
+    shown = done[:SHOWN_TRIALS] + [row for row in done[SHOWN_TRIALS:] if row["trial"] == 0]
+    # A trial to a column, since the keys are many and long.
+    lines = [[measure, *(number(row["score"]) + about["unit"] for row in shown)]]
+    lines += [[key, *(str(row[key]) for row in shown)] for key in keys]
+    _table(["settings", *(f"trial {row['trial']}" for row in shown)], lines)
+    counts = Counter(row["status"] for row in rows)
+    tally = ", ".join(f"{counts[s]} {s}" for s in ("done", "pruned", "failed") if counts[s])
+    say(f"Trials: {tally}" + "; the space has no other settings" * (len(rows) < asked))
+    for problem, count in Counter(row["problem"] for row in rows if row["problem"]).items():
+        say(f"{count} failed: {problem}")
+    tested = f", with test {_scores(best['test'])}" if best.get("test") else ""
+    say(f"Trial {best['trial']} is best{tested}. To run it:")
+    say(f"  {best['command']}")
+
+
+def show_blocks(blocks: Mapping[bool, int]) -> None:
+    """`blocks` counts pretrained blocks by whether they came from the cache."""
+    if blocks:
+        say(f"Pretrained blocks: {blocks[False]:,} trained, {blocks[True]:,} from the cache")
+
+
+def show_saved(
+    folder: Path, report: bool, data: Dataset | None = None, unchanged: bool = False
+) -> None:
+    if report and unchanged and (folder / REPORT).exists():
+        say(f"Report: {folder / REPORT}")
+    elif report:
+        show_report(folder, data)
     say(f"Saved in {folder}")
+
+
+def show_report(folder: Path, data: Dataset | None = None) -> None:
+    # Here, so that report=false does not pay for importing matplotlib.
+    from pretrain.reports.page import write_report
+
+    for warning in write_report(folder, data):
+        say(f"Warning: {warning}")
+    say(f"Report: {folder / REPORT}")
 
 
 def _console() -> Console:

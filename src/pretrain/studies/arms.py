@@ -3,17 +3,18 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import cache
+from typing import Any, Literal
 
 from pretrain.compose import CONFIGS, Composer, key_of, split_study
 from pretrain.config import FamilyConfig, RunConfig
 from pretrain.errors import UserError
-from pretrain.studies.settings import StudyConfig
+from pretrain.studies.settings import SHARED_KEYS, StudyConfig
+from pretrain.studies.space import Tunable, examples, split_space, usual_space
 
 CONTROL = "none"
 BASELINES = ("linear", "trees", "constant")
-# Arms are paired row by row and seed by seed, so none may have its own value of these.
-SHARED_KEYS = {"data", "seed", "score_on", "out", "init", *StudyConfig.model_fields}
+PRETRAINING_KEYS = ("stages", "layerwise.", "unrolled.", "joint.", "finetune.encoder_share")
 
 Kind = Literal["control", "pretrained", "baseline"]
 
@@ -22,6 +23,7 @@ Kind = Literal["control", "pretrained", "baseline"]
 class Arm:
     name: str
     config: RunConfig
+    tunable: Tunable
     # The arms that it must beat, the most closely matched first.
     controls: tuple[str, ...] = ()
     # For a control with extra steps: the arm whose time it gets, and the control that it extends.
@@ -46,26 +48,49 @@ def with_lists(overrides: Sequence[str]) -> list[str]:
 
 def compose_study(composer: Composer, overrides: Sequence[str]) -> tuple[StudyConfig, list[Arm]]:
     """The study's settings, and its arms in an order in which they can run."""
-    for_families = [o for o in overrides if key_of(o).startswith("family.")]
-    common = [o for o in overrides if o not in for_families]
-    study, base = split_study(composer.values([*common, f"family={CONTROL}"]))
+    fixed, searched = split_space(overrides)
+    for_families = [o for o in fixed if key_of(o).startswith("family.")]
+    common = [o for o in fixed if o not in for_families]
+    values, search = composer.values_and_search([*common, f"family={CONTROL}"])
+    study, base = split_study(values, StudyConfig)
     if base.init:
         raise UserError("compare starts every arm from random weights; init goes with run")
-    no_family = FamilyConfig.parse({"_target_": base.family.target})
+    if searched and not study.trials:
+        raise UserError(
+            f"{min(searched)} has several values; write a list as [a,b], or search with trials=20"
+        )
+    unused = {key for key in (*map(key_of, fixed), *searched) if key.startswith("family.")}
 
-    configs, unused = {}, set(for_families)
+    def compose_arm(
+        name: str, own: list[str], values: dict[str, Any], search: dict[str, str]
+    ) -> Arm:
+        def fits(key: str) -> bool:
+            return not key.startswith("family.") or key.split(".")[1] in values["family"]
+
+        @cache
+        def configure(drawn: tuple[str, ...]) -> RunConfig:
+            changed = (
+                composer.values([*common, *fitting, *own, *drawn]) if fitting or drawn else values
+            )
+            return split_study(changed, StudyConfig)[1]
+
+        fitting = [o for o in for_families if fits(key_of(o))]
+        unused.difference_update([key for key in unused if fits(key)])
+        space = {k: d for k, d in searched.items() if fits(k) and k not in map(key_of, own)}
+        if space:
+            composer.values([*common, *own, *examples(space)])
+        usual = usual_space(search, [*fixed, *own]) if study.trials else {}
+        return Arm(name, configure(()), Tunable(configure, usual, space), (CONTROL,))
+
+    arms = []
     for name, own in _definitions(study).items():
-        values = composer.values([*common, *own])
-        fitting = [o for o in for_families if key_of(o).split(".")[1] in values["family"]]
-        unused -= set(fitting)
-        if fitting:
-            values = composer.values([*common, *fitting, *own])
-        configs[name] = split_study(values)[1]
-        if not configs[name].supervised_stage:
+        arms.append(compose_arm(name, own, *composer.values_and_search([*common, *own])))
+        if not arms[-1].config.supervised_stage:
             raise UserError(f"arm {name} is never scored; end its stages with finetune or joint")
     if unused:
-        raise UserError(f"unknown key {key_of(min(unused))}: no family in this comparison has it")
-    return study, _with_controls(configs, base, no_family, study)
+        raise UserError(f"unknown key {min(unused)}: no family in this comparison has it")
+    plain = compose_arm(CONTROL, [f"family={CONTROL}"], values, search)
+    return study, _with_controls(arms, plain, study)
 
 
 def _definitions(study: StudyConfig) -> dict[str, list[str]]:
@@ -93,9 +118,10 @@ def _definitions(study: StudyConfig) -> dict[str, list[str]]:
     return definitions
 
 
-def _with_controls(
-    configs: dict[str, RunConfig], base: RunConfig, no_family: FamilyConfig, study: StudyConfig
-) -> list[Arm]:
+def _with_controls(arms: list[Arm], plain: Arm, study: StudyConfig) -> list[Arm]:
+    base = plain.config
+    no_family = FamilyConfig.parse({"_target_": base.family.target})
+
     def without_pretraining(config: RunConfig) -> RunConfig:
         if config.joint.own_control and config.supervised_stage == "joint":
             return config.but(stages=["joint"], joint=config.joint.but(weight=0.0))
@@ -103,8 +129,18 @@ def _with_controls(
         finetune = config.finetune.but(encoder_share=base.finetune.encoder_share)
         return config.but(family=no_family, stages=["finetune"], finetune=finetune, **unused)
 
-    controls = [Arm(CONTROL, without_pretraining(base))]
-    arms = [Arm(name, config, (CONTROL,)) for name, config in configs.items()]
+    def control_of(arm: Arm, name: str) -> Arm:
+        config, tunable = without_pretraining(arm.config), arm.tunable
+        # Keys of what the control does not train would spend its trials on no change at all.
+        idle = (*PRETRAINING_KEYS, "family.") if config.family == no_family else PRETRAINING_KEYS
+        own = {key: values for key, values in tunable.own.items() if not key.startswith(idle)}
+
+        def configure(drawn: tuple[str, ...]) -> RunConfig:
+            return without_pretraining(tunable.configure(drawn))
+
+        return Arm(name, config, Tunable(configure, tunable.usual, own))
+
+    controls = [control_of(plain, CONTROL)]
     controls += [arm for arm in arms if arm.kind == "control"]
     others = []
     for arm in arms:
@@ -113,8 +149,10 @@ def _with_controls(
         wanted = without_pretraining(arm.config)
         matched = next((c for c in controls if without_pretraining(c.config) == wanted), None)
         if matched is None:
-            controls.append(matched := Arm(f"{CONTROL}({arm.name})", wanted))
-        longer = Arm(f"{CONTROL}+time({arm.name})", wanted, time_of=(arm.name, matched.name))
+            controls.append(matched := control_of(arm, f"{CONTROL}({arm.name})"))
+        longer = replace(
+            control_of(arm, f"{CONTROL}+time({arm.name})"), time_of=(arm.name, matched.name)
+        )
         rivals = (
             (longer.name, matched.name, CONTROL) if study.time_matched else (matched.name, CONTROL)
         )

@@ -1,53 +1,140 @@
 """`run -m`: a Hydra grid, in which a bad job is reported and the others still finish."""
 
-from collections.abc import Sequence
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from pretrain.compose import Composer, plain, quote
-from pretrain.config import RunConfig
-from pretrain.errors import UserError, one_line
-from pretrain.folders import claim, write_csv
+from pretrain.compose import Composer, Grid, plain, quote
+from pretrain.config import INCIDENTAL, RunConfig
+from pretrain.errors import Unfinished, UserError
+from pretrain.folders import write_csv
+from pretrain.reports import console
+from pretrain.studies.bench import Bench
+from pretrain.studies.jobs import Job, Meter, failure, finish, recall, scores
+from pretrain.studies.placement import Placement
+from pretrain.studies.processes import end_with
+from pretrain.studies.resume import as_started, occupied, started
+from pretrain.studies.run import Outcome, Runner
+from pretrain.studies.settings import WorkersConfig
+from pretrain.studies.workers import Workers
+from pretrain.training import plan
 
 QUIET = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
 
 
-def run_grid(composer: Composer, overrides: Sequence[str]) -> int:
-    with composer.session([*QUIET, *overrides]) as arguments:
-        hydra = GlobalHydra.instance().hydra
-        assert hydra
-        name = composer.primary.name
-        out = hydra.compose_config(name, arguments, RunMode.MULTIRUN).out
-        folder = claim(out and Path(out).expanduser().absolute(), "grid")
-        batches = hydra.multirun(name, _job, [f"hydra.sweep.dir={quote(str(folder))}", *arguments])
-    jobs = [job for batch in batches for job in batch]
-    shared = set.intersection(*(set(job.overrides) for job in jobs))
-    rows = [
-        {"job": number, "settings": " ".join(o for o in job.overrides if o not in shared)}
-        | job.return_value
-        for number, job in enumerate(jobs)
-    ]
-    write_csv(folder / "runs.csv", rows)
-    from pretrain.reports.console import show_grid
+def run_grid(composer: Composer, grid: Grid, where: WorkersConfig) -> int:
+    first = grid.values[0]
+    out = Path(first["out"]).expanduser().absolute() if first.get("out") else None
+    if any(values.get("out") != first.get("out") for values in grid.values):
+        raise UserError("the jobs of a grid share one out; give a single folder")
+    given = [values["threads"] for values in grid.values if isinstance(values["threads"], int)]
+    kept = started(out).get("settings", {}).get("threads") or "auto"
+    placement = Placement.choose(where, str(first["device"]), max(given, default=kept))
+    jobs = {
+        str(number): {key: value for key, value in values.items() if key not in INCIDENTAL}
+        for number, values in enumerate(grid.values)
+    }
+    # Under a launcher of Hydra's, each job has the threads that the launcher gives it.
+    threads = None if given or (grid.launcher and kept == "auto") else placement.threads
 
-    show_grid(rows, folder)
-    statuses = {row["status"] for row in rows}
+    with occupied(out, "grid", {"jobs": jobs, "threads": threads}, None) as folder:
+        rows = _Rows(grid, folder)
+        with Workers(placement, placement.room([], None), Bench(), folder) as workers:
+            workers.progress.total = len(jobs)
+            if grid.launcher:
+                ended = _launch_with_hydra(composer, grid, workers, threads)
+            else:
+                ended = _launch(grid, workers)
+            for number, outcome in ended:
+                rows.add(number, outcome)
+        console.show_grid(rows.listed())
+        console.show_blocks(workers.blocks)
+        console.show_saved(folder, first.get("report", True))
+    statuses = {row["status"] for row in rows.listed()}
     return 1 if "failed" in statuses else 2 if "refused" in statuses else 0
 
 
-def _job(composed: DictConfig) -> dict[str, Any]:
-    """At module level, so that Hydra's launchers can send it to other processes."""
-    try:
-        config = RunConfig.parse(plain(composed)[0] | {"out": HydraConfig.get().runtime.output_dir})
-        from pretrain.studies.single import run_once
+class _Rows:
+    """Keeps runs.csv up to date."""
 
-        scores = run_once(config).get(config.score_on, {})
+    def __init__(self, grid: Grid, folder: Path) -> None:
+        self.grid, self.folder = grid, folder
+        self.rows: dict[int, dict[str, Any]] = {}
+
+    def add(self, number: int, outcome: Outcome) -> None:
+        result = outcome.result
+        row = {"job": number, "settings": self.grid.label(number), "status": result["status"]}
+        if result["status"] == "done":
+            row |= scores(outcome, self.grid.values[number]["score_on"])
+        self.rows[number] = row | ({"problem": result["error"]} if "error" in result else {})
+        write_csv(self.folder / "runs.csv", self.listed())
+
+    def listed(self) -> list[dict[str, Any]]:
+        return [self.rows[number] for number in sorted(self.rows)]
+
+
+def _launch(grid: Grid, workers: Workers) -> Iterator[tuple[int, Outcome]]:
+    jobs, numbers = [], {}
+    for number, values in enumerate(grid.values):
+        work = partial(_perform, values, workers.folder / str(number), workers.placement)
+        jobs.append(job := Job(f"job {number} {grid.label(number)}".strip(), 1, work))
+        numbers[job.label] = number
+    for job, [outcome] in workers.map(jobs):
+        yield numbers[job.label], outcome
+
+
+def _launch_with_hydra(
+    composer: Composer, grid: Grid, workers: Workers, threads: int | None
+) -> Iterator[tuple[int, Outcome]]:
+    settings = [*QUIET, f"hydra.sweep.dir={quote(str(workers.folder))}"]
+    owner: int | None = os.getpid()
+    with ExitStack() as stack:
+        if "Slurm" in grid.launcher:
+            from pretrain.studies.slurm import own_jobs, require_slurm
+
+            require_slurm()
+            owner, requeues = None, workers.placement.settings.slurm.requeues
+            settings.append(f"hydra.launcher.name={stack.enter_context(own_jobs(workers.folder))}")
+            settings.append(f"hydra.launcher.max_num_timeout={requeues}")
+        task = partial(_hydra_job, sys.path, owner, threads)
+        outcomes = composer.multirun(task, [*settings, *grid.overrides])
+    for number, outcome in enumerate(outcomes):
+        workers.count_blocks([outcome])
+        yield number, outcome
+
+
+def _hydra_job(
+    paths: Sequence[str], owner: int | None, threads: int | None, composed: DictConfig
+) -> Outcome:
+    """At module level, so that Hydra's launchers can send it to other processes."""
+    sys.path.extend(path for path in paths if path not in sys.path)
+    if owner:
+        end_with(owner)
+    values = plain(composed)[0] | ({"threads": threads} if threads else {})
+    return _perform(values, Path(HydraConfig.get().runtime.output_dir), None, Bench(), Meter())[0]
+
+
+def _perform(
+    values: Mapping[str, Any], folder: Path, placement: Placement | None, bench: Bench, meter: Meter
+) -> list[Outcome]:
+    try:
+        config = as_started(RunConfig.parse({**values, "out": folder}), "threads", "precision")
+        config, data, initial = bench.start(placement.place(config) if placement else config)
+        config = plan.resolve(config, data)
+        meter.steps = sum(plan.planned_steps(config, data))
+        with occupied(folder, "run", config.essentials(), data.digest, wait=-1):
+            if earlier := recall(folder):
+                # Its blocks were neither trained nor fetched by this command.
+                return [Outcome(earlier.result | {"stages": []})]
+            return [Outcome(finish(Runner(data, meter, initial), config, folder).result)]
+    except Unfinished:
+        raise
     except Exception as error:
-        status = "refused" if isinstance(error, UserError) else "failed"
-        return {"status": status, "problem": one_line(error)}
-    return {"status": "done", **{name: value for name, value in scores.items() if name != "rows"}}
+        return [failure(error, "refused" if isinstance(error, UserError) else "failed")]

@@ -1,26 +1,26 @@
 """`pretrain run`: one run, with its progress and result in the terminal."""
 
-from typing import Any
-
 from pretrain.config import RunConfig
 from pretrain.errors import RunFailed
-from pretrain.folders import claim
 from pretrain.reports import console
-from pretrain.reports.progress import Progress
+from pretrain.reports.progress import RunProgress
+from pretrain.studies.jobs import finish, recall
+from pretrain.studies.resume import as_started, occupied
 from pretrain.studies.run import Runner
 from pretrain.studies.start import start
 from pretrain.training import plan
 
 
-def run_once(config: RunConfig) -> dict[str, Any]:
-    config, data, initial = start(config)
+def run_once(config: RunConfig) -> None:
+    config, data, initial = start(as_started(config, "threads", "precision"))
     config = plan.resolve(config, data)
-    folder = claim(config.out, "run")
-    console.show_setting(config, data)
-    try:
-        with Progress(sum(plan.planned_steps(config, data))) as progress:
-            result = Runner(data, progress, initial).run(config, folder).result
-    except RunFailed as error:
-        raise RunFailed(f"{error}; the last good weights are in {folder}") from error
-    console.show_run(result, config.score_on, folder)
-    return result
+    with occupied(config.out, "run", config.essentials(), data.digest) as folder:
+        console.show_setting(config, data)
+        earlier = recall(folder)
+        try:
+            with RunProgress(sum(plan.planned_steps(config, data))) as progress:
+                outcome = earlier or finish(Runner(data, progress, initial), config, folder)
+        except RunFailed as error:
+            raise RunFailed(f"{error}; the last good weights are in {folder}") from error
+        console.show_run(outcome.result, config.score_on)
+        console.show_saved(folder, config.report, data, unchanged=bool(earlier))

@@ -44,7 +44,6 @@ class Row:
     kind: str = "control"
     parameters: int | None = None
     failed: int = 0
-    seconds: float | None = None
 
 
 def summarise(
@@ -72,7 +71,6 @@ def summarise(
         row.parameters = group[0].parameters
         row.mean = float(scores.mean())
         row.sd = float(scores.std(ddof=1)) if len(scores) > 1 else None
-        row.seconds = float(np.mean([trial.seconds for trial in group]))
         balanced = [
             trial.balanced_accuracy for trial in group if trial.balanced_accuracy is not None
         ]

@@ -1,0 +1,94 @@
+"""How a study divides the hardware: how many jobs go at once, on how many threads, on what."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import joblib
+import psutil
+import torch
+
+from pretrain.config import RunConfig
+from pretrain.data.dataset import Dataset
+from pretrain.errors import UserError
+from pretrain.studies.settings import WorkersConfig
+from pretrain.training import plan
+from pretrain.training.state import outline
+
+# What a worker needs besides its model: torch itself, activations and stored codes.
+WORKER_BYTES = 2**30
+# The keys whose `auto` depends on the device.
+DEVICE_KEYS = ("device", "precision", "graphs")
+
+
+@dataclass(frozen=True)
+class Placement:
+    settings: WorkersConfig
+    workers: int
+    threads: int
+    # The visible GPUs that local workers take in turn.
+    gpus: tuple[str, ...] = ()
+
+    @classmethod
+    def choose(cls, settings: WorkersConfig, device: str, threads: int | str) -> Self:
+        given = threads if isinstance(threads, int) else None
+        if settings.launcher == "slurm":
+            from pretrain.studies.slurm import require_slurm
+
+            require_slurm()
+            if device.startswith("cuda") and not settings.slurm.gpus:
+                raise UserError(f"device={device} on Slurm needs slurm.gpus=1")
+            return cls(settings, 1, given or 1)
+        # joblib knows of CPU affinity and of a container's quota.
+        cores = joblib.cpu_count()
+        gpus = _visible_gpus() if device in ("auto", "cuda") else ()
+        if settings.workers != "auto":
+            share = max(1, min(torch.get_num_threads(), cores // settings.workers))
+            return cls(settings, settings.workers, given or share, gpus)
+        one_gpu = device.startswith("cuda:")
+        workers = 1 if one_gpu else len(gpus) or max(1, cores // (given or 1))
+        return cls(settings, workers, given or 1, gpus)
+
+    @property
+    def remote(self) -> bool:
+        return self.settings.launcher == "slurm"
+
+    def place(self, config: RunConfig) -> RunConfig:
+        if self.remote and config.device == "auto":
+            config = config.but(device="cuda" if self.settings.slurm.gpus else "cpu")
+        return config.but(threads=self.threads) if config.threads == "auto" else config
+
+    def resolve(self, config: RunConfig, data: Dataset) -> RunConfig:
+        """What depends on a GPU that this machine may not have is left for the job to resolve."""
+        config = self.place(config)
+        if not self.remote or config.device == "cpu":
+            return plan.resolve(config, data)
+        on_cpu = plan.resolve(
+            config.but(**dict.fromkeys(DEVICE_KEYS, "auto") | {"device": "cpu"}), data
+        )
+        return on_cpu.but(**{key: getattr(config, key) for key in DEVICE_KEYS})
+
+    def room(self, configs: list[RunConfig], data: Dataset | None) -> int:
+        """How many workers may train the resolved `configs`; `auto` keeps within the memory."""
+        if self.settings.workers != "auto" or self.workers == 1:
+            return self.workers
+        models = (outline(config, data.preprocessing, data.classes) for config in configs if data)
+        largest = max((sum(p.numel() for p in model.parameters()) for model in models), default=0)
+        each = WORKER_BYTES + largest * plan.BYTES_PER_PARAMETER
+        return max(1, min(self.workers, _free_bytes() // each))
+
+
+def _visible_gpus() -> tuple[str, ...]:
+    count = torch.cuda.device_count()
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return tuple(named.split(",")[:count] if named else map(str, range(count)))
+
+
+def _free_bytes() -> int:
+    free = psutil.virtual_memory().available
+    # A container's limit, which reads "max" where there is none.
+    with suppress(OSError, ValueError):
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free

@@ -1,0 +1,308 @@
+"""A search on validation rows, whose course depends on no timing, order of jobs or interruption.
+
+Trials are drawn a generation at a time and run one seed at a time. Optuna hears of them in the
+order of their numbers, so replaying the saved trials puts it back into the same state.
+"""
+
+import itertools
+import json
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import TrialState
+
+from pretrain.compose import flatten
+from pretrain.config import RunConfig
+from pretrain.data.dataset import Dataset
+from pretrain.errors import RunFailed, UserError, one_line
+from pretrain.folders import write_csv, write_json
+from pretrain.seeding import derive
+from pretrain.studies.bench import Bench
+from pretrain.studies.jobs import Run, scores
+from pretrain.studies.placement import Placement
+from pretrain.studies.run import Outcome
+from pretrain.studies.settings import SweepConfig
+from pretrain.studies.space import Dimension, Space, Tunable
+from pretrain.studies.workers import Workers
+from pretrain.training import plan
+
+RANDOM_TRIALS = 8
+# Draws that only repeat earlier trials, after which a finite space counts as exhausted.
+MAX_DRAWS = 300
+# The score that is minimised, and its name in words and its unit.
+MEASURES = {"error": ("error", "%"), "rmse": ("RMSE", ""), "squared_error": ("squared error", "")}
+
+
+@dataclass
+class Trial:
+    number: int
+    # What was drawn for each key. The first trial keeps the default of a key that is missing.
+    draws: dict[str, Any]
+    status: str = "running"
+    # One for each seed so far.
+    scores: list[float] = field(default_factory=list)
+    seconds: float = 0
+    problem: str = ""
+
+    @property
+    def score(self) -> float | None:
+        return fmean(self.scores) if self.scores and not self.problem else None
+
+
+def score_name(config: RunConfig, data: Dataset) -> str:
+    if not config.supervised_stage:
+        return "squared_error"
+    return "error" if data.classes else "rmse"
+
+
+class Search:
+    def __init__(
+        self,
+        label: str,
+        tunable: Tunable,
+        base: RunConfig,
+        settings: SweepConfig,
+        placement: Placement,
+        bench: Bench,
+    ) -> None:
+        self.label, self.tunable, self.base, self.settings = label, tunable, base, settings
+        self.placement, self.bench = placement, bench
+        self.data = bench.data(base.but(score_on="validation"))
+        default = self._resolve(base)
+        if not len((self.data.scored if default.supervised_stage else self.data.test).rows):
+            raise UserError("a search needs validation rows; set data.test_share above 0")
+        self.score_name = score_name(default, self.data)
+        self.labels = plan.label_budget(default, self.data) if default.supervised_stage else 0
+        pretraining, supervised = plan.planned_steps(default, self.data)
+        self.steps = max(1, pretraining + supervised)
+        usual = {k: d for k, d in tunable.usual.items() if _matters(k, default, pretraining)}
+        self.space: Space = tunable.own or usual
+        if not self.space:
+            raise UserError(
+                f"{label}there is nothing to search; give a range, as key='interval(0,1)'"
+            )
+        self.trials: list[Trial] = []
+
+    @property
+    def expressions(self) -> dict[str, str]:
+        return {key: dimension.expression for key, dimension in self.space.items()}
+
+    @property
+    def best(self) -> Trial:
+        if not (done := [trial for trial in self.trials if trial.status == "done"]):
+            raise RunFailed(f"no trial finished; trial 0: {self.trials[0].problem}")
+        return min(done, key=lambda trial: fmean(trial.scores))
+
+    def overrides(self, trial: Trial) -> tuple[str, ...]:
+        return tuple(self.space[key].override(drawn) for key, drawn in trial.draws.items())
+
+    def values(self, trial: Trial) -> dict[str, Any]:
+        defaults = flatten(self.base.essentials())
+        return {
+            key: dimension.value(trial.draws[key]) if key in trial.draws else defaults.get(key)
+            for key, dimension in self.space.items()
+        }
+
+    def config(self, trial: Trial) -> RunConfig:
+        return self.tunable.configure(self.overrides(trial)).but(labels=self.base.labels)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The lines of trials.csv."""
+        return [
+            {"trial": trial.number, "status": trial.status, "score": trial.score}
+            | {"seconds": round(trial.seconds, 3), "problem": trial.problem}
+            | self.values(trial)
+            for trial in self.trials
+            if trial.status != "running"
+        ]
+
+    def open(self, folder: Path) -> None:
+        """Take up the trials that are saved in `folder`."""
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        if (path := folder / "trials.json").exists():
+            self.trials = [Trial(**trial) for trial in json.loads(path.read_bytes())]
+        if len(self.trials) > self.settings.trials:
+            raise UserError(f"{folder} has {len(self.trials)} trials; ask for at least as many")
+
+    def rounds(self) -> Iterator[list[tuple[Trial, Run]]]:
+        """The runs that can go at once. `record` must hear of each before the next round."""
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2)
+        study = optuna.create_study(pruner=pruner)
+        numbers = range(self.settings.trials)
+        for start in numbers[:: self.settings.generation]:
+            drawn = (self._draw(study, n) for n in numbers[start:][: self.settings.generation])
+            if not (alive := [pair for pair in itertools.takewhile(bool, drawn) if pair]):
+                return
+            self._save()
+            configs = {trial.number: self._prepare(trial) for trial, _ in alive}
+            for step in range(1, self.settings.seeds + 1):
+                yield [
+                    (trial, self._run(trial, config, step))
+                    for trial, _ in alive
+                    if len(trial.scores) < step
+                    and not trial.problem
+                    and (config := configs[trial.number])
+                ]
+                alive = [pair for pair in alive if self._survives(study, *pair, step)]
+                self._save()
+
+    def record(self, trial: Trial, outcome: Outcome) -> None:
+        if outcome.result["status"] != "done":
+            trial.problem = outcome.result["error"]
+            return
+        trial.seconds += sum(outcome.result["seconds"].values())
+        score = scores(outcome, "validation").get(self.score_name)
+        if score is None:
+            raise UserError(
+                "without labels, a search needs a family that reconstructs its input; "
+                "choose another family, or set data.target"
+            )
+        if math.isfinite(score):
+            trial.scores.append(score)
+        else:
+            trial.problem = "the score is not finite"
+
+    def runs_left(self) -> int:
+        """At most, since pruning will spare some."""
+        running = [trial for trial in self.trials if trial.status == "running"]
+        planned = self.settings.trials - len(self.trials) + len(running)
+        return planned * self.settings.seeds - sum(len(trial.scores) for trial in running)
+
+    def _draw(self, study: optuna.Study, number: int) -> tuple[Trial, optuna.Trial] | None:
+        saved = self.trials[number] if number < len(self.trials) else None
+        known = saved.draws if saved else self._defaults() if number == 0 else {}
+        # The usual space starts with the true defaults, also those that lie outside it.
+        keys = known if saved or (number == 0 and not self.tunable.own) else self.space
+        distributions = {key: _distribution(self.space[key]) for key in keys}
+        seen = {frozenset(self.overrides(trial)) for trial in self.trials[:number]}
+        for attempt in range(MAX_DRAWS):
+            study.sampler = _sampler(derive(self.base.seed, "search", number, attempt), attempt)
+            study.enqueue_trial(known)
+            asked = study.ask(distributions)
+            trial = saved or Trial(number, asked.params)
+            if frozenset(self.overrides(trial)) not in seen:
+                self.trials[number : number + 1] = [trial]
+                return trial, asked
+            study.tell(asked, state=TrialState.FAIL)
+        return None
+
+    def _defaults(self) -> dict[str, Any]:
+        values = flatten(self.base.essentials())
+        draws = {key: dimension.locate(values.get(key)) for key, dimension in self.space.items()}
+        return {key: drawn for key, drawn in draws.items() if drawn is not None}
+
+    def _prepare(self, trial: Trial) -> RunConfig | None:
+        if trial.status != "running":
+            return None
+        try:
+            return self._resolve(self.config(trial))
+        except UserError as error:
+            trial.problem = one_line(error)
+            return None
+
+    def _resolve(self, config: RunConfig) -> RunConfig:
+        config = self.bench.start(config.but(score_on="validation"))[0]
+        if config.labels != "all" and 0 < self.data.label_count < config.labels:
+            # The validation rows have taken some of the labels.
+            config = config.but(labels=self.data.label_count)
+        return self.placement.resolve(config, self.data)
+
+    def _run(self, trial: Trial, config: RunConfig, step: int) -> Run:
+        seed = self.base.seed + step - 1
+        folder = self.folder / "trials" / str(trial.number) / f"seed-{seed}"
+        label = f"{self.label}trial {trial.number}, seed {seed}"
+        return Run(label, config.but(seed=seed), folder, self.steps, keeps_weights=False)
+
+    def _survives(self, study: optuna.Study, trial: Trial, asked: optuna.Trial, step: int) -> bool:
+        if len(trial.scores) < step and trial.problem:
+            trial.status = "failed"
+            # Told as the worst score, so that the sampler keeps away from there.
+            study.tell(asked, math.inf)
+            return False
+        mean = fmean(trial.scores[:step])
+        if step == self.settings.seeds:
+            trial.status = "done"
+            study.tell(asked, mean)
+            return False
+        asked.report(mean, step)
+        prunes = asked.should_prune()
+        # A saved trial keeps its fate, even if another release of Optuna would judge otherwise.
+        if len(trial.scores) > step or trial.problem or (trial.status == "running" and not prunes):
+            return True
+        trial.status = "pruned"
+        study.tell(asked, state=TrialState.PRUNED)
+        return False
+
+    def _save(self) -> None:
+        trials = [asdict(trial) for trial in self.trials]
+        write_json(self.folder / "trials.json", trials, durable=True)
+        if rows := self.rows():
+            write_csv(self.folder / "trials.csv", rows)
+
+
+def conduct(searches: Sequence[Search], workers: Workers) -> None:
+    """Run the searches side by side, so that the workers have as many jobs as possible."""
+    progress = workers.progress
+    afterwards = progress.total - progress.finished
+    for batches in itertools.zip_longest(*(search.rounds() for search in searches), fillvalue=()):
+        left = sum(search.steps * search.runs_left() for search in searches)
+        progress.total = progress.finished + left + afterwards
+        owners = {
+            run.folder: (search, trial, run)
+            for search, batch in zip(searches, batches, strict=True)
+            for trial, run in batch
+        }
+        for finished in workers.run([run for *_, run in owners.values()]):
+            for run, outcome in finished:
+                search, trial, _ = owners[run.folder]
+                search.record(trial, outcome)
+    progress.total = progress.finished + afterwards
+
+
+def _matters(key: str, config: RunConfig, pretraining_steps: int) -> bool:
+    """Whether a key of the usual space has any effect on these settings."""
+    section = key.partition(".")[0]
+    if key == "finetune.encoder_share" and not (config.pretraining_stages or config.init):
+        return False
+    return {
+        "layerwise": "layerwise" in config.stages and pretraining_steps > 0,
+        "unrolled": "unrolled" in config.stages and pretraining_steps > 0,
+        "finetune": bool(config.supervised_stage),
+        "joint": "joint" in config.stages and config.joint.weight > 0,
+        "family": config.stages != ["finetune"],
+    }.get(section, True)
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    if dimension.choices:
+        return CategoricalDistribution(list(dimension.choices))
+    if dimension.whole:
+        return IntDistribution(int(dimension.low), int(dimension.high), log=dimension.log)
+    return FloatDistribution(dimension.low, dimension.high, log=dimension.log)
+
+
+def _sampler(seed: int, attempt: int) -> optuna.samplers.BaseSampler:
+    if attempt:
+        return optuna.samplers.RandomSampler(seed % 2**32)
+    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+        # Key by key, since the first trial may lack some; a generation's trials avoid each other.
+        return optuna.samplers.TPESampler(
+            n_startup_trials=RANDOM_TRIALS,
+            seed=seed % 2**32,
+            multivariate=False,
+            constant_liar=True,
+        )

@@ -1,0 +1,72 @@
+"""`pretrain sweep`: search one model's settings, then train the winner and score it once."""
+
+import itertools
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from pretrain.compose import to_yaml
+from pretrain.config import RunConfig
+from pretrain.errors import RunFailed
+from pretrain.folders import write, write_json
+from pretrain.reports import console
+from pretrain.studies.bench import Bench
+from pretrain.studies.jobs import Run, scores
+from pretrain.studies.placement import Placement
+from pretrain.studies.resume import as_started, occupied, started
+from pretrain.studies.search import MEASURES, Search, conduct
+from pretrain.studies.settings import SweepConfig
+from pretrain.studies.space import Tunable
+from pretrain.studies.workers import Workers
+
+
+def run_sweep(sweep: SweepConfig, base: RunConfig, tunable: Tunable, fixed: Sequence[str]) -> int:
+    """`fixed` is the command that runs the settings which are not searched."""
+    placement = Placement.choose(sweep, base.device, as_started(base, "threads").threads)
+    bench = Bench()
+    default, data, _ = bench.start(base)
+    default = placement.resolve(default, data)
+    search = Search("", tunable, base, sweep, placement, bench)
+    name, unit = MEASURES[search.score_name]
+    settings = placement.place(base).essentials() | {
+        "seeds": sweep.seeds,
+        "generation": sweep.generation,
+        "search": search.expressions,
+        "resolved": default.essentials(),
+    }
+    with occupied(base.out, "sweep", settings, data.digest) as folder:
+        search.open(folder)
+        about = {"measure": f"validation {name}", "unit": unit, "data": data.name}
+        own = sweep.model_dump(include={"trials", "seeds", "generation"})
+        write(folder / "sweep.yaml", to_yaml(about | own | {"search": search.expressions}))
+        console.show_setting(default, data)
+        console.show_spending(search.data, search.labels)
+
+        with Workers(placement, placement.room([default], data), bench, folder) as workers:
+            workers.progress.total = search.steps
+            conduct([search], workers)
+            best = search.best
+            config = placement.resolve(bench.start(search.config(best))[0], data)
+            _make_way(folder, config)
+            run = Run(f"trial {best.number}, in full", config, folder / "best", search.steps)
+            [(_, outcome)] = itertools.chain(*workers.run([run]))
+        if outcome.result["status"] != "done":
+            raise RunFailed(f"trial {best.number} won, but then failed: {outcome.result['error']}")
+
+        command = shlex.join([*fixed, *search.overrides(best), f"threads={config.threads}"])
+        winner = {"trial": best.number, "settings": search.values(best), "command": command}
+        tested = {"test": scores(outcome, "test")} if config.score_on == "test" else {}
+        write_json(folder / "best.json", winner | {"validation": best.score} | tested)
+        console.show_sweep(search.rows(), winner | tested, about, sweep.trials)
+        console.show_blocks(workers.blocks)
+        console.show_saved(folder, base.report)
+    return 0
+
+
+def _make_way(folder: Path, winner: RunConfig) -> None:
+    """If more trials have found another winner, keep the former one under another name."""
+    best = folder / "best"
+    earlier = started(best).get("settings")
+    if earlier and earlier != winner.essentials():
+        names = (folder / f"former-best-{count}" for count in itertools.count(1))
+        best.rename(next(name for name in names if not name.exists()))

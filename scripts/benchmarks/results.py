@@ -22,6 +22,8 @@ COLUMNS = {
 }
 
 Line = dict[str, Any]
+# A heading and a format for each key that is shown.
+Columns = dict[str, tuple[str, str]]
 
 
 def summarise(
@@ -66,8 +68,11 @@ def summarise(
     return lines
 
 
-def markdown(lines: Iterable[Line], columns: dict[str, tuple[str, str]] = COLUMNS) -> str:
-    """`columns` has a heading and a format for each key that is shown."""
-    cells = [[heading for heading, _ in columns.values()], ["---"] * len(columns)]
-    cells += [[form.format(line[key]) for key, (_, form) in columns.items()] for line in lines]
-    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+def markdown(lines: Iterable[Line], columns: Columns = COLUMNS) -> str:
+    headings = " | ".join(heading for heading, _ in columns.values())
+    head = [f"| {headings} |", "|---" * len(columns) + "|"]
+    return "\n".join([*head, *(markdown_row(line, columns) for line in lines)])
+
+
+def markdown_row(line: Line, columns: Columns) -> str:
+    return f"| {' | '.join(form.format(line[key]) for key, (_, form) in columns.items())} |"

@@ -1,9 +1,12 @@
 """What the text in a table's cells means: numbers, dates and gaps, however people write them."""
 
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 Decimal = Literal["point", "comma"]
 DECIMALS: tuple[Decimal, ...] = ("point", "comma")
@@ -38,11 +41,20 @@ def has_no_number(cells: pd.Series) -> np.ndarray:
 
 def to_numbers(cells: pd.Series, decimal: Decimal) -> np.ndarray:
     """NaN wherever a cell is not a number. A currency sign is dropped, and 12% is 0.12."""
+    if decimal == "point":
+        # Most columns need nothing but a cast. A few cells go first, since a failure is slow.
+        with suppress(pa.ArrowInvalid):
+            _cast(cells.iloc[:100])
+            return _cast(cells)
+    codes, distinct = cells.factorize()
+    return _parse(pd.Series(distinct), decimal)[codes]
+
+
+def _parse(cells: pd.Series, decimal: Decimal) -> np.ndarray:
     values = np.full(len(cells), np.nan)
     mark, grouping = _MARKS[decimal]
-    # Most columns need nothing but a cast.
     plain = cells.str.fullmatch(_PLAIN if decimal == "point" else r"[+-]?\d+").to_numpy()
-    values[plain] = _cast(cells[plain])
+    values[plain] = _cast(cells[plain].str.removeprefix("+"))
     if plain.all():
         return values
 
@@ -58,13 +70,18 @@ def to_numbers(cells: pd.Series, decimal: Decimal) -> np.ndarray:
         text[valid].str.replace(f"[{grouping}{_SPACES}]", "", regex=True).str.replace(mark, ".")
     )
     found = np.full(len(text), np.nan)
-    found[valid.to_numpy()] = _cast(digits)
+    found[valid.to_numpy()] = _cast(digits.str.removeprefix("+"))
     values[~plain] = np.where(percent, found / 100, found)
     return values
 
 
 def _cast(digits: pd.Series) -> np.ndarray:
-    return digits.str.removeprefix("+").astype("float64[pyarrow]").to_numpy(float)
+    """NaN for an empty cell, and for the words that Arrow reads as NaN or infinity."""
+    text = pa.array(digits, pa.large_string())
+    if pc.any(empty := pc.equal(text, "")).as_py():
+        text = pc.if_else(empty, None, text)
+    values = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    return np.where(np.isinf(values), np.nan, values)
 
 
 def look_like_dates(cells: pd.Series) -> np.ndarray:
@@ -74,11 +91,12 @@ def look_like_dates(cells: pd.Series) -> np.ndarray:
 def to_days(cells: pd.Series) -> dict[str, np.ndarray]:
     """Days since 1970 under each of the formats that read the most cells."""
     readings, first = {}, cells[~has_no_number(cells)][:20]
+    codes, distinct = cells.factorize()
     for layout in _DATE_FORMATS:
         # A few cells tell whether a format is worth trying on all.
         if pd.to_datetime(first, errors="coerce", utc=True, format=layout).notna().any():
-            times = pd.to_datetime(cells, errors="coerce", utc=True, format=layout)
-            seconds = (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
-            readings[layout] = seconds.to_numpy() / 86400
+            times = pd.to_datetime(distinct, errors="coerce", utc=True, format=layout)
+            seconds = (times - pd.Timestamp(0, tz="UTC")).total_seconds()
+            readings[layout] = seconds.to_numpy()[codes] / 86400
     most = max((np.isfinite(days).sum() for days in readings.values()), default=0)
     return {layout: days for layout, days in readings.items() if np.isfinite(days).sum() == most}

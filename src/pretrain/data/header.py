@@ -39,20 +39,23 @@ def find_header(rows: Sequence[Sequence[str]], origin: str) -> int:
 def under_header(grid: pd.DataFrame, origin: str) -> pd.DataFrame:
     """From text cells whose first row is the header, the named columns without blank rows."""
     grid = grid.apply(lambda column: column.str.strip())
-    grid = grid.loc[:, (grid != "").any()]
-    header, body = grid.iloc[0], grid.iloc[1:]
-    filled = (body != "").any(axis=1)
+    written = np.array([column != "" for _, column in grid.items()], bool)
+    grid = grid.loc[:, written.any(1)]
+    header, body, filled = grid.iloc[0], grid.iloc[1:], written[:, 1:].any(0)
     if len(header) == 1:
         # With one column, a blank line before the last value is a gap, and so a row.
-        filled = filled[::-1].cummax()[::-1]
+        filled = np.maximum.accumulate(filled[::-1])[::-1]
     # Files joined end to end repeat their header.
-    body = body[filled & (body != header).any(axis=1)]
+    repeats = np.array(body.iloc[:, 0] == header.iloc[0], bool)
+    if repeats.any():
+        repeats[repeats] = (body[repeats] == header).all(axis=1)
+    body = body[filled & ~repeats]
     if body.empty:
         raise UserError(f"{origin} has no rows under its header")
     if _holds_values(header, body):
         raise UserError(f"{origin}, row {grid.index[0]} holds values, not names; add a header row")
-    first = body.iloc[:, 0]
-    if first.str.fullmatch(_TOTAL).tolist() == [False] * (len(first) - 1) + [True]:
+    totals = body.iloc[:, 0].str.fullmatch(_TOTAL)
+    if totals.iloc[-1] and totals.sum() == 1:
         raise UserError(f"{origin}, row {body.index[-1]} holds totals; delete it")
     return body.set_axis(list(header), axis=1)
 

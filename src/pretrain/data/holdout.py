@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from pretrain.config import DataConfig
 from pretrain.data.columns import holds_numbers
@@ -75,6 +73,11 @@ class Splitter:
 
 def join_units(*keys: np.ndarray) -> np.ndarray:
     """A number for each row, shared by rows that are linked through an equal value of any key."""
+    if len(keys) == 1:
+        return pd.factorize(keys[0])[0].astype(np.int32)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     rows = len(keys[0])
     firsts = [np.unique(key, return_index=True, return_inverse=True) for key in keys]
     links = np.concatenate([first[inverse] for _, first, inverse in firsts])

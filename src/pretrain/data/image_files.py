@@ -3,11 +3,14 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image, ImageOps
 
 from pretrain.errors import UserError
@@ -29,6 +32,8 @@ GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 DEFAULT_SIDE = 64
 # The usual size and colour of a folder's images are judged from this many.
 SURVEY = 500
+# From this size on, most of a file's time goes to decoding, which threads can share.
+THREADED_FILE_BYTES = 2**14
 BROKEN = (
     OSError,
     ValueError,
@@ -43,8 +48,9 @@ def list_images(folder: Path, notes: list[str]) -> list[Path]:
     found, others = [], 0
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        visible = [Path(parent, name) for name in files if not name.startswith(".")]
-        images = [path.relative_to(folder) for path in visible if path.suffix.lower() in SUFFIXES]
+        within = Path(parent).relative_to(folder)
+        visible = [name for name in files if not name.startswith(".")]
+        images = [within / name for name in visible if name.lower().endswith(SUFFIXES)]
         found += images
         others += len(visible) - len(images)
     if not found:
@@ -58,8 +64,8 @@ def usual_shape(paths: Sequence[Path], side: int | None) -> tuple[int, int, int]
     """The commonest size, its longer side `side` or at most the default; grey if all are."""
     sizes: Counter[tuple[int, int]] = Counter()
     grey = True
-    for path in paths[:: max(1, len(paths) // SURVEY)]:
-        with suppress(*BROKEN), _open(path) as image:
+    for path in _surveyed(paths):
+        with suppress(*BROKEN), _refusing_bombs(), Image.open(path) as image:
             sizes[image.size] += 1
             grey &= image.mode in GREY_MODES
     width, height = sizes.most_common(1)[0][0] if sizes else (1, 1)
@@ -77,29 +83,40 @@ def read_images(
             f"the model takes {channels} channels, which image files lack; use a .npy file"
         )
     pixels = np.empty((len(paths), *shape), np.uint8)
-    whole: list[int] = []
-    broken = []
-    for position, path in enumerate(paths):
-        try:
-            with _open(path) as image:
-                pixels[len(whole)] = _convert(image, channels, (width, height))
-            whole.append(position)
-        except BROKEN:
-            broken.append(str(path))
-    if not whole:
+
+    def read(position: int) -> bool:
+        with suppress(*BROKEN), Image.open(paths[position]) as image:
+            pixels[position] = _convert(image, channels, (width, height))
+            return True
+        return False
+
+    with _refusing_bombs(), ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        spread = threads.map if _are_large(paths) else map
+        whole = np.array(list(spread(read, range(len(paths)))))
+    broken = list(map(str, compress(paths, ~whole)))
+    if not whole.any():
         raise UserError(f"no image could be read; {broken[0]} is broken or too large")
     if broken:
         notes.append(f"skipped, broken or too large: {', '.join(broken)}")
-    return pixels[: len(whole)], np.array(whole)
+    kept = np.flatnonzero(whole)
+    # In place, since a copy would double the memory.
+    for row in np.flatnonzero(kept != np.arange(len(kept))):
+        pixels[row] = pixels[kept[row]]
+    return pixels[: len(kept)], kept
 
 
-@contextmanager
-def _open(path: Path) -> Iterator[Image.Image]:
-    with (
-        warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
-        Image.open(path) as image,
-    ):
-        yield image
+def _are_large(paths: Sequence[Path]) -> bool:
+    sizes = [path.stat().st_size for path in _surveyed(paths) if path.is_file()]
+    return sum(sizes) > THREADED_FILE_BYTES * len(sizes)
+
+
+def _surveyed(paths: Sequence[Path]) -> Sequence[Path]:
+    return paths[:: max(1, len(paths) // SURVEY)]
+
+
+def _refusing_bombs() -> warnings.catch_warnings:
+    """For all threads at once."""
+    return warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning)
 
 
 def _convert(image: Image.Image, channels: int, size: tuple[int, int]) -> np.ndarray:
@@ -114,5 +131,9 @@ def _convert(image: Image.Image, channels: int, size: tuple[int, int]) -> np.nda
         )
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    image = image.convert("L" if channels == 1 else "RGB").resize(size, Image.Resampling.BICUBIC)
+    # Pillow would copy an image that needs no change.
+    if image.mode != (mode := "L" if channels == 1 else "RGB"):
+        image = image.convert(mode)
+    if image.size != size:
+        image = image.resize(size, Image.Resampling.BICUBIC)
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)

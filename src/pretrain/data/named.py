@@ -5,6 +5,7 @@ import socket
 import zlib
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,13 +71,22 @@ def load_named(name: str, root: Path) -> Dataset:
 
 
 def _digits(_: Path) -> NamedSet:
+    rows = _digit_rows()
+    parts = (rows[i.numpy()] for i in hold_out(len(rows), len(rows) // 3, stream(0, "test")))
+    train, test = (Images(part[:, :-1].reshape(-1, 1, 8, 8), part[:, -1]) for part in parts)
+    return NamedSet(train, test, DIGITS, white=16)
+
+
+def _digit_rows() -> np.ndarray:
+    """64 pixels and a label. Importing scikit-learn takes far longer than reading its file."""
+    package = find_spec("sklearn")
+    assert package and package.origin
+    path = Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz"
+    if path.is_file():
+        return np.loadtxt(path, delimiter=",")
     from sklearn.datasets import load_digits
 
-    digits = load_digits()
-    rows = len(digits.target)
-    parts = hold_out(rows, rows // 3, stream(0, "test"))
-    train, test = (Images(digits.images[i.numpy(), None], digits.target[i.numpy()]) for i in parts)
-    return NamedSet(train, test, DIGITS, white=16)
+    return np.column_stack(load_digits(return_X_y=True))
 
 
 def _idx_set(name: str, classes: list[str], root: Path) -> NamedSet:

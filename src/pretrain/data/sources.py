@@ -42,14 +42,14 @@ class Source:
         return len(self.inputs)
 
     def in_own_form(self, values: np.ndarray) -> np.ndarray:
-        """New values for an array's inputs, in the layout and type that it came in."""
+        """New values for some of an array's rows, in the layout and type that it came in."""
         assert isinstance(self.inputs, np.ndarray)
         kind = self.inputs.dtype
         if kind.kind != "f":
             limits = (0, 1) if kind.kind == "b" else (np.iinfo(kind).min, np.iinfo(kind).max)
             values = values.round().clip(*limits)
         values = np.moveaxis(values, 1, 3) if self.channels_last else values
-        return values.reshape(self.own_shape or values.shape).astype(kind)
+        return values.reshape(-1, *(self.own_shape or values.shape)[1:]).astype(kind, copy=False)
 
 
 def as_source(

@@ -62,9 +62,7 @@ class Table:
     def text(self, name: str) -> pd.Series:
         """Without padding; a gap is the empty string."""
         column = self.frame[self.find(name)]
-        if column.dtype == object:
-            column = column.map(lambda cell: cell.hex() if isinstance(cell, bytes) else cell)
-        text = column.astype("string[pyarrow]").fillna("").str.replace("\u00a0", " ").str.strip()
+        text = _as_strings(column).str.replace("\u00a0", " ").str.strip()
         # A column of whole numbers with gaps is stored as floats, and 3.0 must still match 3.
         return text.str.removesuffix(".0") if column.dtype.kind == "f" else text
 
@@ -120,9 +118,12 @@ class Table:
             return "comma" if self._asked_decimal == "comma" else "point"
         doubt = None
         for name in (name for name in self.names if not self.is_typed(name)):
-            text = self.text(name)
             # Between commas, a point needs no proof.
-            marked = text.str.contains("," if self.delimiter == "," else "[.,]").to_numpy()
+            marks = "," if self.delimiter == "," else "[.,]"
+            marked = _as_strings(self.frame[name]).str.contains(marks).to_numpy()
+            if not marked.any():
+                continue
+            text = self.text(name)
             point, comma = (
                 np.isfinite(cells.to_numbers(text[marked][:1000], d)) for d in cells.DECIMALS
             )
@@ -138,3 +139,9 @@ class Table:
         if doubt and self.delimiter != ",":
             self.refuse(*doubt, "may have decimals or thousands; set data.decimal=point or comma")
         return "point"
+
+
+def _as_strings(column: pd.Series) -> pd.Series:
+    if column.dtype == object:
+        column = column.map(lambda cell: cell.hex() if isinstance(cell, bytes) else cell)
+    return column.astype("string[pyarrow]").fillna("")

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import charset_normalizer
-import clevercsv
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -39,7 +38,7 @@ def read_table(path: Path, sheet: str | None = None, decimal: str = "auto") -> T
             grid = _read_sheet(path, sheet)
         else:
             grid, delimiter = _read_text(path)
-    except (pa.ArrowException, python_calamine.CalamineError, csv.Error, clevercsv.Error) as error:
+    except (pa.ArrowException, python_calamine.CalamineError, csv.Error) as error:
         raise UserError(f"cannot read {path} ({one_line(error)[:200]}); save it again") from error
     return Table(under_header(grid, path.name), path.name, decimal, delimiter)
 
@@ -57,10 +56,11 @@ def _read_text(path: Path) -> tuple[pd.DataFrame, str]:
     if decoded is None:
         raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
     # The end-of-file mark of old Windows programs.
-    text = io.StringIO(str(decoded).lstrip("\ufeff").rstrip("\x1a"), newline=None)
+    content = str(decoded).lstrip("\ufeff").rstrip("\x1a").encode()
+    # A StringIO would take four bytes for each character.
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8")
     sample = "".join(itertools.islice(text, HEAD_ROWS))
-    dialect = clevercsv.Detector().detect(sample[: 2**15], delimiters=[",", ";", "\t", "|"])
-    delimiter = (dialect and dialect.delimiter) or ("\t" if path.suffix.lower() == ".tsv" else ",")
+    delimiter = _find_delimiter(sample) or ("\t" if path.suffix.lower() == ".tsv" else ",")
     text.seek(0)
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
     head = list(itertools.islice(reader, HEAD_ROWS))
@@ -80,6 +80,17 @@ def _read_text(path: Path) -> tuple[pd.DataFrame, str]:
         [[*header, *[""] * width][:width]], [start + 1], grid.columns, grid.dtypes.iloc[0]
     )
     return pd.concat([names, grid]), delimiter
+
+
+def _find_delimiter(sample: str) -> str | None:
+    # Slow to import, and needed for text files alone.
+    import clevercsv
+
+    try:
+        dialect = clevercsv.Detector().detect(sample[: 2**15], delimiters=[",", ";", "\t", "|"])
+    except clevercsv.Error as error:
+        raise csv.Error(error) from error
+    return dialect.delimiter if dialect else None
 
 
 def _parse_rows(body: str, delimiter: str, width: int, first_row: int, origin: str) -> pd.DataFrame:

@@ -2,7 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -103,11 +104,12 @@ class Model:
                 rebuilt = inputs.invert(self.run.pretrained.data_family.reconstruct(guess))
             return torch.where(gaps, rebuilt, raw) if blanks_only else rebuilt
 
-        rebuilt = self._values(source).map(rebuild).tensor().cpu().numpy()
+        parts = _arrays(self._values(source).map(rebuild))
         if isinstance(inputs, TableInputs) and isinstance(source.inputs, Table):
-            frame = _rewritten(source.inputs, inputs.frame(rebuilt), blanks_only)
+            rebuilt = inputs.frame(_joined(parts, len(source)))
+            frame = _rewritten(source.inputs, rebuilt, blanks_only)
             return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
-        return source.in_own_form(rebuilt)
+        return _joined(map(source.in_own_form, parts), len(source))
 
     def sample(self, count: int = 64, seed: int = 0) -> pd.DataFrame | np.ndarray:
         """New rows from a generative family, in the data's units; images are channels first."""
@@ -163,7 +165,7 @@ class Model:
         return Rows(values, self.device)
 
     def _apply(self, function: Callable[[Tensor], Tensor], source: Source) -> Tensor:
-        return self._rows(source).map(lambda x: function(x).cpu()).tensor()
+        return torch.from_numpy(_joined(_arrays(self._rows(source).map(function)), len(source)))
 
     @torch.no_grad()
     def _score_and_blame(self, rows: Rows, inputs: TableInputs) -> tuple[Tensor, np.ndarray]:
@@ -176,7 +178,23 @@ class Model:
             scores.append(errors.sum(1).cpu())
             worst.append(by_column.topk(min(BLAMED_COLUMNS, len(sizes))).indices.cpu())
         names = np.array(inputs.names, object)[torch.cat(worst).numpy()]
-        return torch.cat(scores), np.array(["; ".join(row) for row in names], object)
+        return torch.cat(scores), np.array(list(map("; ".join, names.tolist())), object)
+
+
+@torch.no_grad()
+def _arrays(rows: Rows) -> Iterator[np.ndarray]:
+    for x in rows.chunks():
+        yield x.cpu().numpy()
+
+
+def _joined(parts: Iterator[np.ndarray], rows: int) -> np.ndarray:
+    """Unlike a concatenation, this never holds the result twice."""
+    first = next(parts)
+    whole, start = np.empty((rows, *first.shape[1:]), first.dtype), 0
+    for part in chain([first], parts):
+        whole[start : start + len(part)] = part
+        start += len(part)
+    return whole
 
 
 def _labelled(data: Data, source: Source, columns: dict[str, Any]) -> pd.DataFrame:

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from PIL import Image
 
 from pretrain.data.table import Table
@@ -14,6 +17,8 @@ from pretrain.folders import claim, replacing
 
 TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 ARRAYS = (".npy", ".npz")
+# Text is made for this many cells at a time.
+BLOCK_CELLS = 2**20
 # What a spreadsheet would run. Labels such as +ve, -1 or B- can call nothing, and stay as typed.
 _FORMULA = re.compile(r"[=@\t\r]|[+-].*[(|!]", re.DOTALL)
 
@@ -32,7 +37,7 @@ def write_result(path: Path, result: pd.DataFrame | np.ndarray, like: Table | No
             np.save(file, result) if suffix == ".npy" else np.savez(file, X=result)
         return
     if isinstance(result, np.ndarray):
-        result = pd.DataFrame(result.reshape(len(result), -1)).rename(columns=str)
+        result = pd.DataFrame(result.reshape(len(result), -1), copy=False).rename(columns=str)
     if suffix == ".xlsx" and (len(result) >= 2**20 or result.shape[1] > 2**14):
         raise UserError(f"the result is too large for a sheet; use out={path.stem}.csv")
     with replacing(path) as file:
@@ -44,7 +49,34 @@ def write_result(path: Path, result: pd.DataFrame | np.ndarray, like: Table | No
         else:
             delimiter = "\t" if suffix == ".tsv" else like.delimiter if like else ","
             mark = "," if like and like.decimal == "comma" else "."
-            _defused(result).to_csv(file, index=False, sep=delimiter, decimal=mark)
+            _write_text(file, _defused(result), delimiter, mark)
+
+
+def _write_text(file: IO[bytes], frame: pd.DataFrame, delimiter: str, mark: str) -> None:
+    """pandas would spend most of its time on spelling floats, which Arrow does far faster."""
+    floats = [k for k, kind in enumerate(frame.dtypes) if kind in (np.float32, np.float64)]
+    rows = max(1, BLOCK_CELLS // frame.shape[1])
+    for start in range(0, len(frame), rows):
+        block = frame.iloc[start : start + rows]
+        columns = [column for _, column in block.items()]
+        for k in floats:
+            columns[k] = _spelled(columns[k], mark)
+        pd.concat(columns, axis=1).to_csv(
+            file, header=not start, index=False, sep=delimiter, decimal=mark
+        )
+
+
+def _spelled(numbers: pd.Series, mark: str) -> pd.Series:
+    """With the fewest digits that read back as the same number."""
+    text = pa.array(numbers, from_pandas=True).cast(pa.string())
+    # Without its ".0", a column of whole numbers would be read back as integers.
+    whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
+    text = pc.if_else(whole, pc.binary_join_element_wise(text, ".0", ""), text)
+    if mark != ".":
+        text = pc.replace_substring(text, ".", mark)
+    return pd.Series(
+        text.fill_null("").to_numpy(zero_copy_only=False), numbers.index, object, numbers.name
+    )
 
 
 def _defused(frame: pd.DataFrame) -> pd.DataFrame:

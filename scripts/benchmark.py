@@ -7,7 +7,7 @@ Error    a Fashion-MNIST test image's squared error, in a greedy stack through i
 Cold     the first turn's whole command, in a new process and with nothing compiled
 Memory   resident on the host, sampled during that turn and summed over its processes
 Of peak  the multiply-adds that the work needs, as a share of what a large matrix product reaches
-         in the same time and precision
+         in the same time and precision (for a mix, the faster one)
 
 OMP_NUM_THREADS sets the threads of every contender. The status is 1 if a line is flagged.
 """

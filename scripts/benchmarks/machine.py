@@ -28,6 +28,8 @@ def describe(device: str) -> str:
 @cache
 def peak_flops(device: str, precision: str) -> float:
     """The best rate of a large square product, by the faster of torch's libraries for it."""
+    if precision == "mixed":
+        return max(peak_flops(device, name) for name in TYPES)
     side = SIDES[device]
     matrices = [torch.randn(side, side, device=device, dtype=TYPES[precision])]
     if (device, precision) == ("cpu", "fp32") and torch.backends.mkldnn.is_available():

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stderr, redirect_stdout
 from functools import cache, partial
 from pathlib import Path
@@ -18,6 +18,8 @@ from pretrain import cli
 
 VARIANTS = {"default": [], "fp32": ["precision=fp32"], "eager": ["precision=fp32", "graphs=false"]}
 
+# The peers learn from no guessed labels.
+LABELS_ONLY = {"finetune.propagation": 0, "finetune.consistency": 0}
 DENSE = {"net": "mlp", "net.batch_norm": False}
 FAMILIES: dict[str, dict[str, Any]] = {
     "dae": DENSE
@@ -74,6 +76,7 @@ FAMILIES: dict[str, dict[str, Any]] = {
         "finetune.dropout": 0,
         "finetune.input_noise": 0,
         "finetune.label_smoothing": 0,
+        **LABELS_ONLY,
     },
 }
 
@@ -101,7 +104,7 @@ def train(variant: str, job: Job, out: Path) -> Trained:
         return np.reshape(model().reconstruct(images), x.shape) / 255
 
     steps = sum(record["steps"] for record in result["stages"])
-    return Trained(result["seconds"][stage], steps, reconstruct, result["precision"])
+    return Trained(result["seconds"][stage], steps, reconstruct, _precision(result["stages"]))
 
 
 def command(arguments: Sequence[str]) -> None:
@@ -127,6 +130,7 @@ def study_arguments(variant: str, study: Study, out: Path) -> list[str]:
         "seeds": study.seeds,
         "baselines": False,
         "time_matched": False,
+        "trials": 0,
         "device": study.device,
         "stages": ["layerwise", "finetune"],
         "net.widths": study.widths,
@@ -142,6 +146,7 @@ def study_arguments(variant: str, study: Study, out: Path) -> list[str]:
         "finetune.dropout": study.dropout,
         "finetune.input_noise": study.input_noise,
         "finetune.label_smoothing": study.label_smoothing,
+        **LABELS_ONLY,
     }
     return ["-m", "pretrain", "compare", *_keys(settings, variant, out)]
 
@@ -150,18 +155,23 @@ def read_study(out: Path) -> dict[str, Any]:
     """The steps of all runs, with shared pretraining counted once, and their mean test error."""
     with (out / "runs.csv").open(encoding="utf-8-sig") as file:
         runs = list(csv.DictReader(file))
-    steps, errors = {}, []
+    records, errors = {}, []
     for run in runs:
         result = json.loads((out / run["folder"] / "result.json").read_bytes())
         errors.append(result["test"]["error"])
         for record in result["stages"]:
             part = record["block"] if record["stage"] == "layerwise" else run["labels"]
-            steps[run["arm"], run["seed"], record["stage"], part] = record["steps"]
+            records[run["arm"], run["seed"], record["stage"], part] = record
     return {
-        "steps": sum(steps.values()),
+        "steps": sum(record["steps"] for record in records.values()),
         "error": float(np.mean(errors)),
-        "precision": result["precision"],
+        "precision": _precision(records.values()),
     }
+
+
+def _precision(records: Iterable[dict[str, Any]]) -> str:
+    used = {record["precision"] for record in records}
+    return used.pop() if len(used) == 1 else "mixed"
 
 
 def _stage(section: str, epochs: int, batch_size: int, lr: float, schedule: str) -> dict[str, Any]:

@@ -1,0 +1,222 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import BRIEF, FAMILIES, QUICK, dataset, own_data, read_csv, run, shop
+from pages import events, figures, hyperparameters, lettering, page_text
+from safetensors.torch import load_file, save_file
+from sklearn.metrics import confusion_matrix
+
+import pretrain
+from pretrain.errors import RunFailed, UserError
+from pretrain.reports import pictures, predictions
+from pretrain.reports.page import write_report
+from pretrain.reports.subject import open_subject
+
+NETS = {"mlp": ("net=mlp", "net.widths=[12,8]"), "conv": ("net=conv", "net.widths=[4,8]")}
+USUAL = {"confusion", "probe", "responses", "codes", "typical"}
+OWN_FIGURES = {
+    ("vae", "mlp"): ["Samples", "Latent grid"],
+    ("swwae", "conv"): ["What and where"],
+    ("sparse", "mlp"): ["The sparse code"],
+    ("pca", "conv"): ["Spectrum"],
+}
+
+
+@pytest.fixture(scope="module")
+def few(digits):
+    train, test = digits.train.select(torch.arange(200)), digits.test.select(torch.arange(80))
+    return replace(digits, train=train, test=test)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "run"
+
+
+def gaps(warnings):
+    return [warning for warning in warnings if "left out" in warning or "leaves out" in warning]
+
+
+def run_on_table(frame, folder, target, *overrides):
+    path = folder.with_suffix(".csv")
+    frame.to_csv(path, index=False)
+    keys = [f"data.target={target}"] * bool(target)
+    data = own_data(path, *keys)
+    run(data, folder, f"data.path={path}", *keys, *QUICK, *overrides)
+    return data
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("net", NETS)
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_has_a_whole_report(name, net, few, folder):
+    run(few, folder, f"family={name}", *NETS[net], "labels=30", *BRIEF)
+    assert not gaps(write_report(folder, few))
+    assert figures(folder) >= USUAL
+    for title in OWN_FIGURES.get((name, net), []):
+        assert title in page_text(folder)
+
+
+def test_a_rebuild_gives_the_same_page_and_no_second_set_of_events(digits, folder):
+    result = run(digits, folder, "family=dae", *QUICK).result
+    state = torch.get_rng_state()
+    write_report(folder, digits)
+    assert torch.equal(state, torch.get_rng_state())
+    page, files = (folder / "report.html").read_bytes(), set(folder.rglob("*"))
+    write_report(folder)
+    assert (folder / "report.html").read_bytes() == page
+    assert set(folder.rglob("*")) == files
+
+    assert {"Input", "Corrupted", "Rebuilt"} == set(lettering(folder, "reconstructions"))
+    assert "block 2: reconstruction" in lettering(folder, "losses-layerwise")
+    assert float(read_csv(folder / "table.csv")[0]["Error (%)"]) == result["test"]["error"]
+    board = events(folder)
+    assert set(board.Tags()["images"]) == {f"report/{name}" for name in figures(folder)}
+    assert len(board.Images("report/codes")) == len(board.Scalars("test/error")) == 1
+    assert hyperparameters(folder).items() >= {"labels": 50, "net.widths": "[24,16]"}.items()
+
+
+def test_the_confusion_matrix_is_that_of_the_models_predictions(few, folder):
+    run(few, folder, "family=none", *QUICK, "finetune.epochs=20")
+    answers = pretrain.load(folder).run.network(few.test.rows.tensor()).argmax(1)
+    expected = confusion_matrix(few.test.targets.long(), answers, labels=range(10))
+    assert 0 < expected.trace() < expected.sum()
+    assert (predictions.confusion_counts(open_subject(folder, few, ())) == expected).all()
+
+
+def test_the_probe_sees_no_label_beyond_the_budget(few, folder, monkeypatch):
+    fitted, probe = [], predictions.probe
+    monkeypatch.setattr(predictions, "probe", lambda *given: fitted.append(given) or probe(*given))
+    run(few, folder, "family=ae", *QUICK, "labels=20", "seed=3")
+    write_report(folder, few)
+    budget, (x, targets, _) = few.labelled(20, seed=3), fitted[0]
+    assert torch.equal(x, budget.rows.tensor().flatten(1))
+    assert torch.equal(targets.argmax(1), budget.targets.long())
+    assert "fitted on the run's 20 labelled training rows" in page_text(folder)
+
+
+def test_dead_units_and_a_useless_model_are_called_out(few, folder):
+    run(few, folder, "family=ae", *QUICK)
+    state = load_file(folder / "model.safetensors")
+    state["stack.1.linear.weight"][:12] = 0
+    save_file(state, folder / "model.safetensors")
+    result = json.loads((folder / "result.json").read_text())
+    result["test"]["error"] = result["test"]["majority_error"]
+    (folder / "result.json").write_text(json.dumps(result))
+    useless, dead = write_report(folder, few)
+    assert "no better than always answering the majority class" in useless
+    assert "Dead units: after fine-tuning, 12 of 16 in block 2." in dead
+    assert useless in page_text(folder) and dead in page_text(folder)
+
+
+def test_a_collapsed_vae_is_called_out(digits, folder):
+    collapsing = ("family.kl_weight=1000", "unrolled.epochs=10", "unrolled.lr=0.02")
+    run(digits, folder, "family=vae", *QUICK, *collapsing)
+    assert any("collapsed" in warning for warning in write_report(folder, digits))
+
+
+def test_a_table_has_column_errors_and_its_figures_outlive_its_data(folder):
+    frame = shop()
+    data = run_on_table(frame, folder, "price", "family=dae")
+    assert not gaps(write_report(folder, data))
+    drawn = figures(folder)
+    assert {"residuals", "columns", "probe", "codes"} <= drawn and "filters" not in drawn
+    assert {"poids é", "colour", "kind"} <= set(lettering(folder, "columns"))
+
+    path = folder.with_suffix(".csv")
+    changes = {
+        "has changed": lambda: frame.assign(price=frame.price * 2).to_csv(path, index=False),
+        path.name: path.unlink,
+    }
+    for reason, change in changes.items():
+        change()
+        assert reason in write_report(folder)[-1].partition("kept from an earlier report")[2]
+        assert figures(folder) == drawn and "Least typical" in page_text(folder)
+    shutil.rmtree(folder / "figures")
+    assert gaps(write_report(folder))
+    assert figures(folder) == {"losses-layerwise", "losses-finetune"}
+
+
+def test_a_run_without_labels_and_one_that_starts_from_it(folder, command):
+    unlabelled = ("family=pca", "stages=[layerwise]", "labels=all")
+    run_on_table(shop().drop(columns="kind"), folder, None, *unlabelled)
+    assert not gaps(write_report(folder))
+    assert "codes" in figures(folder) and "probe" not in figures(folder)
+    shop(seed=1).to_csv("more.csv", index=False)
+    later = command("run", f"init={folder}", "data.path=more.csv", "data.target=kind", *BRIEF)
+    assert not gaps(write_report(later.folder))
+    assert "confusion" in figures(later.folder)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_hundred_classes_and_a_thousand_columns(folder):
+    values = np.random.default_rng(0).normal(size=(400, 1000)).round(2)
+    frame = pd.DataFrame(values).add_prefix("a column with a very long name indeed, number ")
+    frame["y"] = [f"class {k % 100}" for k in range(400)]
+    data = run_on_table(frame, folder, "y", "family=ae", "labels=100")
+    assert not gaps(write_report(folder, data))
+    assert "The worst 20 of 1,000 columns" in page_text(folder)
+    assert len({name for name in lettering(folder, "columns") if "…" in name}) == 20
+    assert "other classes" in lettering(folder, "codes")
+
+
+def test_images_of_any_shape_and_range(folder):
+    data = dataset(torch.randn(160, 2, 6, 120), torch.randn(160), test_rows=30)
+    run(data, folder, "family=dae", "net=conv", "net.widths=[3]", "labels=20", *BRIEF)
+    assert not gaps(write_report(folder, data))
+    assert {"filters", "responses", "residuals"} <= figures(folder)
+
+
+def test_a_figure_that_fails_costs_only_itself(few, folder, monkeypatch):
+    run(few, folder, "family=none", *QUICK)
+    monkeypatch.setattr(pictures, "filters", lambda *_: 1 / 0)
+    assert gaps(write_report(folder, few)) == [
+        "The report leaves out the filters: ZeroDivisionError: division by zero"
+    ]
+    assert figures(folder) >= USUAL
+
+
+def test_a_folder_cannot_vouch_for_its_own_modules(few, folder, tmp_path, monkeypatch):
+    run(few, folder, "family=none", *QUICK)
+    (tmp_path / "stranger.py").write_text("open('imported', 'w').close()")
+    monkeypatch.syspath_prepend(tmp_path)
+    text = (folder / "config.yaml").read_text().replace("pretrain.families.none", "stranger")
+    (folder / "config.yaml").write_text(text.replace("imports: []", "imports: [stranger]"))
+    assert "imports=stranger" in write_report(folder)[-1]
+    assert not (tmp_path / "imported").exists()
+
+
+def test_a_failed_run_and_an_unfinished_one(few, folder):
+    with pytest.raises(RunFailed) as failure:
+        run(few, folder, "family=vae", *QUICK, "unrolled.lr=1000", "unrolled.epochs=20")
+    write_report(folder)
+    assert "This run failed." in page_text(folder)
+    assert str(failure.value)[1:] in page_text(folder)
+    for name in ("result.json", "curves.json"):
+        (folder / name).unlink()
+    write_report(folder)
+    assert "This run is unfinished." in page_text(folder)
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (None, "is not a folder"),
+        ({"notes.txt": ""}, "holds no run, comparison, sweep or grid"),
+        ({"config.yaml": "a: ["}, "config.yaml is damaged"),
+        ({"config.yaml": "of: another program"}, "not from pretrain"),
+        ({"study.yaml": "seeds: 1", "runs.csv": "a,b\n1,2"}, "not from pretrain"),
+    ],
+)
+def test_anything_else_is_refused(files, message, folder):
+    for name, text in (files or {}).items():
+        folder.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    with pytest.raises(UserError, match=message):
+        write_report(folder)
+    assert not (folder / "report.html").exists()

@@ -1,0 +1,145 @@
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import BRIEF, QUICK, read_csv
+from pages import (
+    HOSTILE,
+    events,
+    figures,
+    hyperparameters,
+    lettering,
+    page_text,
+    sweep,
+    unfinished_comparison,
+)
+
+from pretrain.reports.canvas import COLOURS
+from pretrain.reports.content import Report
+from pretrain.reports.page import write_report
+
+
+@pytest.fixture
+def axes(monkeypatch):
+    """Each figure's axes by its name, as they were saved."""
+    drawn, add = {}, Report.add
+
+    def keep(report, name, title, caption, canvas):
+        drawn[name] = canvas.axes
+        add(report, name, title, caption, canvas)
+
+    monkeypatch.setattr(Report, "add", keep)
+    return drawn
+
+
+def test_a_comparison_shows_its_verdict_and_the_numbers_of_its_summary(command, axes):
+    small = ("net=mlp", "net.widths=[16]", *BRIEF)
+    folder = command(
+        "compare", "families=ae,pca", "labels=20,40", "seeds=2", "baselines=false", *small
+    ).folder
+    assert write_report(folder) == []
+    for paragraph in (folder / "verdict.txt").read_text().splitlines():
+        assert paragraph in page_text(folder)
+    assert figures(folder) == {
+        "errors",
+        "gains-20",
+        "gains-40",
+        "learning-20",
+        "learning-40",
+        "times",
+    }
+
+    summary = read_csv(folder / "summary.csv")
+    for row, shown in zip(summary, read_csv(folder / "table.csv"), strict=True):
+        assert (shown["Arm"], shown["Verdict"], shown["Gain"]) == (
+            row["arm"],
+            row["verdict"],
+            row["gain"],
+        )
+        assert float(shown["Test error (%)"]) == pytest.approx(float(row["mean"]))
+        assert float(shown["SD"]) == pytest.approx(float(row["sd"]))
+    tried = [row for row in summary if row["labels"] == "40" and row["gain"]]
+    for row, bar in zip(tried, axes["gains-40"].collections[-1].get_segments(), strict=True):
+        assert bar[:, 0] == pytest.approx([float(row["ci_low"]), float(row["ci_high"])])
+    for name in figures(folder):
+        used = set(re.findall("#[0-9a-f]{6}", (folder / f"figures/{name}.svg").read_text()))
+        assert used & set(COLOURS) == set(COLOURS[:2])
+
+    last, entry = read_csv(folder / "runs.csv")[-1], "hparams/{arm}_labels-{labels}_seed-{seed}"
+    assert hyperparameters(folder / entry.format(**last))["arm"] == last["arm"]
+    (score,) = events(folder / entry.format(**last)).Scalars("test/error")
+    assert score.value == pytest.approx(float(last["error"]))
+    assert not list(folder.glob("runs/**/report.html"))
+
+
+def test_an_unfinished_comparison_has_means_but_no_verdict_and_hides_no_failure(tmp_path, axes):
+    scores = {("none", 30): [10, 14, 12], ("dae", 30): [7, 13], ("vae", 30): [1, None]}
+    folder = unfinished_comparison(tmp_path / "study", scores, planned_runs=9)
+    assert write_report(folder) == [f"vae failed in 1 run: {HOSTILE[0]}"]
+    assert "There is no verdict yet. This comparison is unfinished, after 7 of 9" in page_text(
+        folder
+    )
+    shown = [(row["Test error (%)"], row["Verdict"]) for row in read_csv(folder / "table.csv")]
+    assert shown == [("12.0", ""), ("10.0", ""), ("", "failed")]
+    assert axes["gains-30"].collections[0].get_offsets()[:, 0].tolist() == [3, 1]
+
+
+def test_a_comparison_that_has_only_begun(tmp_path):
+    assert write_report(folder := unfinished_comparison(tmp_path / "study", {})) == []
+    assert "after 0 runs" in page_text(folder)
+
+
+@pytest.mark.filterwarnings("error")
+def test_twenty_arms_with_long_names_can_be_told_apart(tmp_path, axes):
+    arms = ["none", *(f"{'W' * 57} {k}" for k in range(19))]
+    scores = {(arm, n): [k + 9, k + 8] for n in (10, 100) for k, arm in enumerate(arms)}
+    assert write_report(folder := unfinished_comparison(tmp_path / "study", scores)) == []
+    assert len({(line.get_color(), line.get_marker()) for line in axes["errors"].lines}) == 20
+    assert len({name for name in lettering(folder, "times") if "…" in name}) == 19
+    for drawn in axes.values():
+        inside = drawn.figure.bbox.padded(2).contains
+        assert all(
+            inside(*corner) for corner in drawn.figure.get_tightbbox().corners() * drawn.figure.dpi
+        )
+
+
+def test_a_sweep_shows_its_winner_and_no_pruned_trial_sets_a_record(tmp_path, axes):
+    assert write_report(folder := sweep(tmp_path / "sweep")) == ["1 trial failed: it diverged"]
+    assert (
+        "Trial 3 is the best, with a validation error of 6.50%. Its test error is 7.25%."
+        in page_text(folder)
+    )
+    assert axes["search"].lines[-1].get_ydata().tolist() == [9, 9, 6.5, 6.5]
+    assert [axes[f"setting-{k}"].get_xscale() for k in (1, 2, 3)] == ["log", "linear", "linear"]
+    assert {"kind", "a", "b", "Validation error (%)"} <= set(lettering(folder, "setting-2"))
+    assert hyperparameters(folder / "hparams/trial-4") == {"lr": 1e-4 * 81, "kind": "a", "depth": 2}
+
+
+def test_an_unfinished_sweep_is_reported_without_torch(tmp_path):
+    folder = sweep(tmp_path / "sweep", finished=False)
+    script = (
+        "import pathlib, sys; from pretrain.reports.page import write_report;"
+        "write_report(pathlib.Path(sys.argv[1])); assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, folder], check=True)
+    assert "no winner yet, after 5 of 9 trials. Trial 3 is the best so far" in page_text(folder)
+
+
+def test_a_grid_finished_or_not(command):
+    folder = command("run", "-m", "family=dae", "family.noise=0.1,7,0.5", *QUICK).folder
+    (refusal,) = write_report(folder)
+    assert refusal.startswith("Job 1 refused")
+    best = min(
+        (j for j in read_csv(folder / "runs.csv") if j["error"]), key=lambda j: float(j["error"])
+    )
+    assert f"Job {best['job']} has the lowest test error" in page_text(folder)
+    assert figures(folder) == {"scores", "learning"}
+    assert hyperparameters(folder / "hparams/job-2")["family.noise"] == 0.5
+
+    for name in ("runs.csv", "2/result.json"):
+        (folder / name).unlink()
+    write_report(folder)
+    assert "This grid is unfinished." in page_text(folder)
+    shown = [(row["Settings"], row["Status"]) for row in read_csv(folder / "table.csv")]
+    assert shown == [("family.noise=0.1", "done"), ("family.noise=0.5", "unfinished")]

@@ -67,6 +67,7 @@ def sweep(folder, kinds=("a", "b"), finished=True):
         | {"lr": 1e-4 * 3**k, "kind": kinds[k % len(kinds)], "depth": 1 + k % 3}
         for k, (status, score) in enumerate(outcomes)
     ]
+    trials[0]["depth"] = "auto"
     write_csv(folder / "trials.csv", trials)
     if finished:
         best = {"trial": 3, "settings": {key: trials[3][key] for key in SEARCH}}

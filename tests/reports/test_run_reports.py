@@ -104,6 +104,7 @@ def test_dead_units_and_a_useless_model_are_called_out(few, folder):
     run(few, folder, "family=ae", *QUICK)
     state = load_file(folder / "model.safetensors")
     state["stack.1.linear.weight"][:12] = 0
+    state["stack.1.linear.bias"][12:] = 100
     save_file(state, folder / "model.safetensors")
     result = json.loads((folder / "result.json").read_text())
     result["test"]["error"] = result["test"]["majority_error"]

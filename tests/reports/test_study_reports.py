@@ -15,7 +15,7 @@ from pages import (
     unfinished_comparison,
 )
 
-from pretrain.reports.canvas import COLOURS
+from pretrain.reports.canvas import COLOURS, styled
 from pretrain.reports.content import Report
 from pretrain.reports.page import write_report
 
@@ -98,10 +98,10 @@ def test_twenty_arms_with_long_names_can_be_told_apart(tmp_path, axes):
     assert len({(line.get_color(), line.get_marker()) for line in axes["errors"].lines}) == 20
     assert len({name for name in lettering(folder, "times") if "…" in name}) == 19
     for drawn in axes.values():
-        inside = drawn.figure.bbox.padded(2).contains
-        assert all(
-            inside(*corner) for corner in drawn.figure.get_tightbbox().corners() * drawn.figure.dpi
-        )
+        drawn.figure.set_dpi(300)
+        with styled():
+            corners = drawn.figure.get_tightbbox().corners()
+        assert all(drawn.figure.bbox_inches.contains(*corner) for corner in corners)
 
 
 def test_a_sweep_shows_its_winner_and_no_pruned_trial_sets_a_record(tmp_path, axes):
@@ -112,6 +112,7 @@ def test_a_sweep_shows_its_winner_and_no_pruned_trial_sets_a_record(tmp_path, ax
     )
     assert axes["search"].lines[-1].get_ydata().tolist() == [9, 9, 6.5, 6.5]
     assert [axes[f"setting-{k}"].get_xscale() for k in (1, 2, 3)] == ["log", "linear", "linear"]
+    assert "auto" not in lettering(folder, "setting-3")
     assert {"kind", "a", "b", "Validation error (%)"} <= set(lettering(folder, "setting-2"))
     assert hyperparameters(folder / "hparams/trial-4") == {"lr": 1e-4 * 81, "kind": "a", "depth": 2}
 

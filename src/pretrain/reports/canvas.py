@@ -37,6 +37,8 @@ FALLBACK_FONTS = [
     *("Noto Sans CJK JP", "Noto Sans CJK SC", "Noto Sans Devanagari", "Noto Sans Thai"),
     *("Arial Unicode MS", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic", "Nirmala UI"),
 ]
+# The ticks in each decade of a logarithmic axis, by how many decades it spans at least.
+LOG_TICKS = {2.2: (1,), 1.4: (1, 2, 5), 1: (1, 2, 3, 5), 0: (1, 1.5, 2, 3, 5, 7)}
 STYLE = {
     "text.parse_math": False,
     # Text stays text in an SVG, so a browser sets it in any script.
@@ -156,7 +158,7 @@ class Canvas:
         axis = getattr(self.axes, f"{name}axis")
         low, high = axis.get_view_interval()
         decades = math.log10(high / low)
-        steps = (1,) if decades > 2.2 else (1, 2, 5) if decades > 1.4 else (1, 2, 3, 5, 7)
+        steps = next(steps for least, steps in LOG_TICKS.items() if decades >= least)
         wide = ticker.LogLocator(subs=steps, numticks=7)
         axis.set_major_locator(wide if decades > 0.5 else ticker.MaxNLocator(5))
         axis.set_minor_locator(ticker.NullLocator())

@@ -102,7 +102,9 @@ class Comparison:
         self.verdict = verdict.read_text("utf-8").splitlines() if verdict.is_file() else []
         first = next((run["folder"] for run in self.runs if run["folder"]), "")
         self.config = read_mapping(folder / first / "config.yaml")
-        self.data = self.settings.get("data") or (self.config and data_name(self.config)) or "this"
+        self.data = (
+            self.settings.get("data") or (self.config and data_name(self.config)) or "this data"
+        )
         self.score = "rmse" if self.runs and "rmse" in self.runs[0] else "error"
         name, self.unit = MEASURES[self.score]
         self.measure = self.settings.get("measure", f"{self.config.get('score_on', 'test')} {name}")
@@ -318,6 +320,11 @@ def _protocol(study: Comparison) -> dict[str, str]:
         "Verdicts": "An arm helps or hurts if its gain differs from 0 at the 5% level, after "
         "Holm's adjustment over arms and budgets. To help, it must beat each of its controls.",
     }
+    if trials := study.settings.get("trials"):
+        facts["Tuning"] = (
+            f"Each arm and control had a search of {counted(trials, 'trial')} at each budget, on "
+            "validation rows whose labels are spent beside the budget, and ran with its winner."
+        )
     if study.settings["baselines"]:
         facts["Baselines"] = f"{', '.join(BASELINES)}: classical models on the same labelled rows."
     if config := study.config:

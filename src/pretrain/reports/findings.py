@@ -19,7 +19,7 @@ from pretrain.reports.tables import Cell, Table
 from pretrain.saved.outliers import outlier_scores
 
 # Some dead units are usual under ReLU; from this share on, the user is told.
-DEAD_SHARE = 0.25
+DEAD_SHARE = 1 / 3
 # On fewer rows, a unit that seldom fires would pass for dead.
 DEAD_ROWS = 50
 EXHIBIT_ROWS, MAP_ROWS = 256, 800
@@ -52,21 +52,23 @@ def describe_model(report: Report, subject: Subject) -> None:
 
 
 def _dead_units(report: Report, subject: Subject) -> None:
+    if len(subject.x) < DEAD_ROWS:
+        return
     moments = {subject.moment: subject.codes}
     if subject.finetuned:
         moments["after fine-tuning"] = subject.final_codes
-    found = []
+    worrying = []
     for moment, codes in moments.items():
-        counts = [
-            f"{int(dead.sum()):,} of {len(dead):,} in block {depth}"
+        shares = {
+            f"{int(dead.sum()):,} of {len(dead):,} in block {depth}": dead.float().mean()
             for depth, dead in enumerate(map(dead_units, codes), 1)
-            if dead.float().mean() >= DEAD_SHARE
-        ]
-        if counts:
-            found.append(f"{moment}, {' and '.join(counts)}")
-    if found and len(subject.x) >= DEAD_ROWS:
+        }
+        report.sections[-1].facts[f"Dead units {moment}"] = ", ".join(shares)
+        if many := [count for count, share in shares.items() if share >= DEAD_SHARE]:
+            worrying.append(f"{moment}, {' and '.join(many)}")
+    if worrying:
         report.warnings.append(
-            f"Dead units: {'; '.join(found)}. Each gives one output for all of "
+            f"Dead units: {'; '.join(worrying)}. Each gives one output for all of "
             f"{subject.described}. A lower learning rate or net.activation=leaky_relu may help."
         )
 

@@ -26,7 +26,11 @@ NOT_SCORES = {"job", "settings", "status", "problem", "rows"}
 
 def is_grid(folder: Path) -> bool:
     rows = read_rows(folder / "runs.csv")
-    return bool(rows and "job" in rows[0]) or bool(_job_numbers(folder))
+    return bool(_planned_jobs(folder) or (rows and "job" in rows[0]) or _job_numbers(folder))
+
+
+def _planned_jobs(folder: Path) -> int:
+    return len(read_mapping(folder / "started.json").get("settings", {}).get("jobs", ()))
 
 
 def _job_numbers(folder: Path) -> list[int]:
@@ -38,8 +42,11 @@ def describe_grid(report: Report) -> None:
     folder = report.folder
     configs = {job: read_mapping(folder / str(job) / "config.yaml") for job in _job_numbers(folder)}
     varied = _differences(configs)
-    listed = read_rows(folder / "runs.csv")
-    jobs = listed or [_from_folder(folder, job, configs[job], varied[job]) for job in configs]
+    listed = {row["job"]: row for row in read_rows(folder / "runs.csv")}
+    jobs = [
+        listed.get(job) or _from_folder(folder, job, configs[job], varied[job])
+        for job in sorted(listed.keys() | configs.keys())
+    ]
     names = dict.fromkeys(map(data_name, configs.values()))
     report.kind, report.title = "grid", "A grid of runs" + f" on {', '.join(names)}" * bool(names)
     report.warnings += [
@@ -48,8 +55,11 @@ def describe_grid(report: Report) -> None:
     columns = list(dict.fromkeys(key for job in jobs for key in job if key not in NOT_SCORES))
     done = [job for job in jobs if job["status"] == "done"]
     split = next((config["score_on"] for config in configs.values()), "test")
-    progress = f"{len(done):,} of {counted(len(jobs), 'job')} finished."
-    report.answers = [progress if listed else f"This grid is unfinished. So far, {progress}"]
+    planned = max(len(jobs), _planned_jobs(folder))
+    progress = f"{len(done):,} of {counted(planned, 'job')} finished."
+    report.answers = [
+        progress if len(listed) == planned else f"This grid is unfinished. So far, {progress}"
+    ]
     if score := next((key for key in MEASURES if key in columns), None):
         scored = [job for job in done if job.get(score) is not None]
         _rank(report, sorted(scored, key=lambda job: job[score]), score, split)

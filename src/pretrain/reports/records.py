@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import yaml
 
+from pretrain.compose import flatten
 from pretrain.errors import UserError, one_line
-from pretrain.reports.charts import Curve
 from pretrain.reports.tables import Cell
 
 Record = dict[str, Any]
 # Columns that hold names, even where a name looks like a number.
 TEXT_COLUMNS = {"arm", "control", "folder", "settings", "problem"}
 # The scores that a report leads with: for each, its name in words and its unit.
-MEASURES = {"error": ("error", "%"), "rmse": ("RMSE", "")}
+MEASURES = {"error": ("error", "%"), "rmse": ("RMSE", ""), "squared_error": ("squared error", "")}
 
 
 def read_mapping(path: Path) -> Record:
@@ -52,17 +52,15 @@ def _parsed(text: str) -> Cell:
     return text or None
 
 
-def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Cell]:
-    """Nested settings under the dotted keys by which the command line sets them."""
-    flat: dict[str, Cell] = {}
-    for key, value in config.items():
-        if isinstance(value, Mapping):
-            flat |= flattened(value, f"{prefix}{key}.")
-        elif isinstance(value, list):
-            flat[prefix + key] = f"[{','.join(map(str, value))}]"
-        else:
-            flat[prefix + key] = str(value).lower() if isinstance(value, bool) else value
-    return flat
+def flattened(config: Mapping[str, Any]) -> dict[str, Cell]:
+    """Nested settings as the command line would set them."""
+    return {key: _as_typed(value) for key, value in flatten(config).items()}
+
+
+def _as_typed(value: Any) -> Cell:
+    if isinstance(value, list):
+        return f"[{','.join(map(str, value))}]"
+    return str(value).lower() if isinstance(value, bool) else value
 
 
 def data_name(config: Record) -> str:
@@ -77,7 +75,7 @@ def network_name(config: Record) -> str:
     return f"{net['block'].rpartition('.')[2]} {widths}, {'with' if hints else 'no'} hints"
 
 
-def supervised_curve(runs: Iterable[Path]) -> Curve | None:
+def supervised_curve(runs: Iterable[Path]) -> tuple[np.ndarray, np.ndarray] | None:
     """The supervised training loss, averaged over runs for as long as all of them lasted."""
     curves = []
     for run in runs:

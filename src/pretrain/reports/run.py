@@ -81,12 +81,12 @@ def describe_run(report: Report, data: "Dataset | None", imports: Sequence[str])
 
 
 def _place(stage: Record) -> str:
-    return capitalised(stage["stage"]) + f", block {stage['block']}" * bool(stage["block"])
+    return stage["stage"] + f", block {stage['block']}" * bool(stage["block"])
 
 
 def _answer(report: Report, result: Record, split: str) -> None:
     scores = result.get(split, {})
-    key = next((key for key in MEASURES if key in scores), None)
+    key = next((key for key in RIVALS if key in scores), None)
     if key is None:
         listed = ", ".join(
             f"{k.replace('_', ' ')} {as_text(v)}" for k, v in scores.items() if k != "rows"

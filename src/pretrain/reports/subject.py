@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from omegaconf import OmegaConf
 from torch import Tensor
 
+from pretrain.compose import from_yaml
 from pretrain.config import RunConfig
 from pretrain.data.dataset import Dataset, Split
 from pretrain.data.rows import CPU, Rows
@@ -119,10 +119,8 @@ def shuffled(count: int) -> Tensor:
 
 def open_subject(folder: Path, data: Dataset | None, imports: Sequence[str]) -> Subject:
     run = open_run(folder, imports)
-    values = OmegaConf.to_container(OmegaConf.load(folder / "config.yaml"), resolve=True)
-    assert isinstance(values, dict)
     # Only the caller can vouch for a module; the folder's own list counts for nothing.
-    config = RunConfig.parse({str(k): v for k, v in values.items()} | {"imports": list(imports)})
+    config = RunConfig.parse(from_yaml(folder / "config.yaml") | {"imports": list(imports)})
     if data is None:
         data = start(config)[1]
         if not _is_unchanged(data, run, config):

@@ -8,8 +8,8 @@ import numpy as np
 from pretrain.reports import charts
 from pretrain.reports.canvas import COLOURS, GREY, Canvas, Look, fitted
 from pretrain.reports.content import Entry, Report, counted, with_unit
-from pretrain.reports.records import MEASURES, Record, flattened, read_mapping, read_rows
-from pretrain.reports.tables import Table, as_text
+from pretrain.reports.records import MEASURES, Record, read_mapping, read_rows
+from pretrain.reports.tables import Table
 from pretrain.reports.verdict import number
 
 LOOKS = {
@@ -31,20 +31,23 @@ def describe_sweep(report: Report) -> None:
     _answer(report, sweep, trials, leader, best)
     if leader:
         leader["status"] = "best"
+        facts = {key: str(leader[key]) for key in sweep["search"]}
+        if best:
+            facts["To repeat it"] = best["command"]
+            facts["Its run"] = "In the folder best, for which pretrain report makes a page."
+        report.begin("The best trial").facts = facts
 
     quantity = with_unit(sweep["measure"], sweep["unit"])
     scored = [t for t in trials if t["status"] in LOOKS and t["score"] is not None]
     if done:
         report.begin("The search")
         with report.attempt("the search's progress"):
-            caption = "Each trial's score, and the best so far. Lower is better."
+            caption = "Lower is better. A pruned trial's score is from fewer seeds."
             report.add("search", "Best score against trial", caption, _progress(scored, quantity))
         for index, (key, expression) in enumerate(sweep["search"].items(), 1):
             with report.attempt(f"the figure of {key}"):
-                caption = f"Drawn from {expression}. The other settings vary from trial to trial."
-                canvas = _against(
-                    scored, key, "log" in expression.partition("interval")[0], quantity
-                )
+                caption = f"Drawn from {expression}. Other settings vary too."
+                canvas = _against(scored, key, expression, quantity)
                 report.add(f"setting-{index}", key, caption, canvas)
 
     report.begin("Trials")
@@ -52,19 +55,15 @@ def describe_sweep(report: Report) -> None:
     for trial in trials:
         settings = {key: trial.get(key) for key in sweep["search"]}
         outcome = {"Trial": trial["trial"], "Status": trial["status"], quantity: trial["score"]}
+        # As text, so that no setting is rounded.
+        exact = {key: str(value) for key, value in settings.items()}
         lines.append(
-            outcome | settings | {"Seconds": trial["seconds"], "Problem": trial.get("problem")}
+            outcome | {"Seconds": trial["seconds"]} | exact | {"Problem": trial["problem"]}
         )
         if trial in done:
             scores = {sweep["measure"].lower().replace(" ", "/"): trial["score"]}
             report.entries[f"hparams/trial-{trial['trial']}"] = Entry(settings, scores)
     report.add_results(Table.of(lines))
-    if best:
-        facts = {key: str(value) for key, value in flattened(best["settings"]).items()}
-        report.begin("The winner").facts = facts | {
-            "To repeat it": best["command"],
-            "Its run": "In the folder best, of which pretrain report makes a page of its own.",
-        }
 
 
 def _answer(
@@ -85,10 +84,8 @@ def _answer(
         )
     report.answers = [lead]
     if leader:
-        settings = ", ".join(f"{key}={as_text(leader.get(key))}" for key in sweep["search"])
         tally = ", ".join(f"{n} {name}" for name, n in Counter(t["status"] for t in trials).items())
         report.details = [
-            f"It has {settings}.",
             f"Of {counted(len(trials), 'trial')}: {tally}. The best score was picked for being "
             "the best, so it flatters the winner; test rows took no part in the choice.",
         ]
@@ -99,7 +96,7 @@ def _answer(
 def _scatter(
     trials: Sequence[Record], along: Sequence[float], x: str, y: str, extra: dict[str, Look]
 ) -> Canvas:
-    statuses = np.array([trial["status"] for trial in trials])
+    statuses = np.array([trial["status"] for trial in trials], str)
     scores = np.array([trial["score"] for trial in trials], float)
     looks = {status: key for status, key in LOOKS.items() if status in statuses}
     canvas = Canvas(x, y, legend=looks | extra, height=2.0)
@@ -114,22 +111,29 @@ def _scatter(
 def _progress(trials: Sequence[Record], quantity: str) -> Canvas:
     numbers = [trial["trial"] for trial in trials]
     canvas = _scatter(trials, numbers, "Trial", quantity, {"best so far": RECORD})
-    # A pruned trial's score is from part of its training, so it sets no record.
+    # A pruned trial cannot win, so it sets no record.
     finals = [np.nan if trial["status"] == "pruned" else trial["score"] for trial in trials]
     canvas.axes.step(numbers, np.fmin.accumulate(finals), where="post", zorder=1, **RECORD.style)
     canvas.count_along_x()
     return canvas
 
 
-def _against(trials: Sequence[Record], key: str, log: bool, quantity: str) -> Canvas:
+def _against(trials: Sequence[Record], key: str, expression: str, quantity: str) -> Canvas:
+    numeric = [trial for trial in trials if isinstance(trial[key], int | float)]
+    if len(numeric) < len(trials) and "choice" in expression:
+        return _against_choices(trials, key, quantity)
+    # The first trial has the defaults, and an `auto` among them has no place on a scale.
+    values = [trial[key] for trial in numeric]
+    canvas = _scatter(numeric, values, key, quantity, {})
+    if "log" in expression and charts.spans_widely(values, 1):
+        canvas.log_scale("x")
+    elif all(isinstance(value, int) for value in values):
+        canvas.count_along_x()
+    return canvas
+
+
+def _against_choices(trials: Sequence[Record], key: str, quantity: str) -> Canvas:
     values = [trial[key] for trial in trials]
-    if all(isinstance(value, int | float) for value in values):
-        canvas = _scatter(trials, values, key, quantity, {})
-        if log or charts.spans_widely(values, 50):
-            canvas.log_scale("x")
-        elif all(isinstance(value, int) for value in values):
-            canvas.count_along_x()
-        return canvas
     choices = sorted(set(map(str, values)))
     canvas = _scatter(trials, [choices.index(str(value)) for value in values], key, quantity, {})
     room = 0.95 * canvas.box[2] / len(choices)

@@ -86,7 +86,9 @@ def test_an_unfinished_comparison_has_means_but_no_verdict_and_hides_no_failure(
 
 
 def test_a_comparison_that_has_only_begun(tmp_path):
-    assert write_report(folder := unfinished_comparison(tmp_path / "study", {})) == []
+    folder = unfinished_comparison(tmp_path / "study", {}, data="${x}.csv")
+    assert write_report(folder) == []
+    assert "Does pretraining help on ${x}.csv?" in page_text(folder)
     assert "after 0 runs" in page_text(folder)
 
 

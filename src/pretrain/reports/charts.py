@@ -33,6 +33,14 @@ def lines(
     return canvas
 
 
+def learning_curves(curves: Mapping[str, Curve], looks: Mapping[str, Look]) -> Canvas:
+    canvas = lines(curves, looks, "Supervised step", "Supervised training loss")
+    # Runs differ most in their first steps.
+    if spans_widely(np.concatenate([steps for steps, _ in curves.values()])):
+        canvas.log_scale("x")
+    return canvas
+
+
 def named_rows(names: Sequence[str], x: str, right: float = 0.22) -> Canvas:
     spacing = LINE * (1.6 if len(names) <= 8 else 1.05)
     return Canvas(x, rows=names, height=spacing * len(names), right=right)

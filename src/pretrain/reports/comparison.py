@@ -269,7 +269,7 @@ def _curves(report: Report, study: Comparison, groups: Sequence[Group]) -> None:
             f"Learning curves with {labels:,} labels",
             "The loss on the labelled training rows, averaged over seeds. A curve that falls "
             "sooner fits them faster, which need not mean a lower error on new rows.",
-            charts.lines(curves, study.looks, "Supervised step", "Supervised training loss"),
+            charts.learning_curves(curves, study.looks),
         )
 
 

@@ -118,6 +118,6 @@ def _rank(report: Report, ranked: Sequence[Record], score: str, split: str) -> N
     with report.attempt("the learning curves"):
         found = {n: supervised_curve([report.folder / str(job["job"])]) for n, job in shown.items()}
         if curves := {label: curve for label, curve in found.items() if curve}:
-            canvas = charts.lines(curves, looks, "Supervised step", "Supervised training loss")
+            canvas = charts.learning_curves(curves, looks)
             caption = f"The loss on the labelled training rows.{which}"
             report.add("learning", "Learning curves", caption, canvas)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from pretrain.compose import flatten
+from pretrain.compose import flatten, from_yaml
 from pretrain.errors import UserError, one_line
 from pretrain.reports.tables import Cell
 
@@ -25,9 +25,13 @@ def read_mapping(path: Path) -> Record:
     if not path.is_file():
         return {}
     try:
+        content = path.read_bytes()
         if path.suffix == ".json":
-            return dict(json.loads(path.read_bytes()))
-        return dict(yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+            return dict(json.loads(content))
+        # OmegaConf is slow, and is needed only to undo its own escapes.
+        if rb"\${" in content:
+            return dict(from_yaml(path))
+        return dict(yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
     except (ValueError, TypeError, yaml.YAMLError) as error:
         raise UserError(f"{path} is damaged ({one_line(error)[:160]})") from error
 

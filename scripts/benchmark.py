@@ -9,7 +9,8 @@ Memory   resident on the host, sampled during that turn and summed over its proc
 Of peak  the multiply-adds that the work needs, as a share of what a large matrix product reaches
          in the same time and precision (for a mix, the faster one)
 
-OMP_NUM_THREADS sets the threads of every contender. The status is 1 if a line is flagged.
+All contenders get torch's usual number of threads, but in a comparison pretrain chooses its own
+workers and threads. The status is 1 if a line is flagged.
 """
 
 import argparse

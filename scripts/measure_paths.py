@@ -62,7 +62,7 @@ class Inputs:
         }
 
 
-SIZES = {"small": (1000, 200, 20, 500), "large": (300_000, 20_000, 500, 10_000)}
+SIZES = {"small": (1000, 200, 50, 500), "large": (300_000, 20_000, 500, 10_000)}
 
 
 class Timer:
@@ -110,7 +110,7 @@ def using(inputs: Inputs, timer: Timer, _: argparse.Namespace) -> Iterator[Line]
 def fitting(inputs: Inputs, timer: Timer, _: argparse.Namespace) -> Iterator[Line]:
     frame = samples.table(inputs.rows)
     labels, numbers = frame.pop("label"), frame.select_dtypes("number").to_numpy()
-    brief = {"epochs": 0.01, "finetune_epochs": 0.01, "overrides": [f"device={timer.device}"]}
+    overrides = [f"device={timer.device}", "cache=false"]
 
     def timed(method: Callable[..., object], *arguments: object) -> Line:
         began = time.perf_counter()
@@ -122,7 +122,8 @@ def fitting(inputs: Inputs, timer: Timer, _: argparse.Namespace) -> Iterator[Lin
         (estimators.PretrainRegressor, numbers[:, :-1], numbers[:, -1], "predict"),
         (estimators.PretrainTransformer, numbers, None, "transform"),
     ):
-        estimator, name = kind(**brief), f"{inputs.rows:,} rows, {type(x).__name__}"
+        estimator = kind(epochs=0.01, finetune_epochs=0.01, overrides=overrides)
+        name = f"{inputs.rows:,} rows, {type(x).__name__}"
         yield {"path": f"{kind.__name__}.fit", "input": name} | timed(estimator.fit, x, y)
         yield {"path": f"{kind.__name__}.{verb}", "input": name} | timed(
             getattr(estimator, verb), x

@@ -44,7 +44,11 @@ def memory_samples() -> Iterator[list[float]]:
         while not finished.wait(SAMPLE_SECONDS):
             with suppress(psutil.NoSuchProcess):
                 started = set(own.children(recursive=True)) - earlier
-                samples.append(sum(process.memory_info().rss for process in started) / 1e9)
+                sizes = [process.memory_info() for process in started]
+                # They all map the same libraries, which take room once.
+                mapped = [getattr(size, "shared", 0) for size in sizes]
+                total = sum(size.rss for size in sizes) - sum(mapped) + max(mapped, default=0)
+                samples.append(total / 1e9)
 
     sampler = Thread(target=sample)
     sampler.start()

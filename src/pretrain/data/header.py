@@ -41,7 +41,7 @@ def under_header(grid: pd.DataFrame, origin: str) -> pd.DataFrame:
     grid = grid.apply(lambda column: column.str.strip())
     written = np.array([column != "" for _, column in grid.items()], bool)
     grid = grid.loc[:, written.any(1)]
-    header, body, filled = grid.iloc[0], grid.iloc[1:], written[:, 1:].any(0)
+    header, body, filled = grid.iloc[0], grid.iloc[1:], written[:, 1:].max(0)
     if len(header) == 1:
         # With one column, a blank line before the last value is a gap, and so a row.
         filled = np.maximum.accumulate(filled[::-1])[::-1]

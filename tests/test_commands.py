@@ -88,6 +88,17 @@ def test_an_earlier_result_is_never_overwritten(command):
         ("compare +arms={a:['seed=3']}", "all arms share it"),
         ("compare +arms={none:['family=ae']}", "rename"),
         ("compare seeds=0", "greater than 0"),
+        ("compare finetune.lr=0.1,0.2", "search with trials="),
+        ("compare trials=2 score_on=validation", "need score_on=test"),
+        ("compare workers=0", "greater than 0"),
+        ("compare launcher=cloud", "'local' or 'slurm'"),
+        ("run workers=2", "goes with run -m"),
+        ("run -m hydra/launcher=joblib workers=2", "hydra.launcher keys"),
+        ("sweep family.nosie=interval(0,1)", "did you mean family.noise?"),
+        ("sweep seed=1,2", "seed cannot be searched"),
+        ("sweep finetune.lr=tag(log,interval(0,1))", "above 0 on a log scale"),
+        ("sweep +search={seed:3}", "is no range"),
+        ("report", "not a folder"),
     ],
 )
 def test_a_mistake_gets_one_line_and_status_2_before_any_training(arguments, message, command):
@@ -97,7 +108,7 @@ def test_a_mistake_gets_one_line_and_status_2_before_any_training(arguments, mes
     assert not done.folder.exists()
 
 
-@pytest.mark.parametrize("arguments", ["--help", "run famly=x", "compare +typo=1", "run --cfg"])
+@pytest.mark.parametrize("arguments", ["--help", "run famly=x", "compare +typo=1", "sweep x=1,2"])
 def test_help_and_mistyped_keys_do_not_import_torch(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "pretrain", *arguments.split()]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -45,7 +45,11 @@ def test_the_examples_run(page, users_files):
                 r"^(?:scripts/with-env )?pretrain (.*)", code.replace("\\\n", ""), re.MULTILINE
             ):
                 arguments = shlex.split(line, comments=True)
-                arguments += {"run": SHORT, "compare": [*SHORT, "seeds=1"]}.get(arguments[0], [])
+                if "launcher=slurm" in line or "submitit" in line:
+                    continue  # test_slurm.py runs the like of these, where there is a cluster.
+                trials = ["trials=2"] * (arguments[0] == "sweep" or "trials=" in line)
+                study = [*SHORT, "seeds=1", *trials]
+                arguments += {"run": SHORT, "compare": study, "sweep": study}.get(arguments[0], [])
                 assert cli.main(arguments) == 0, line
 
 

@@ -83,7 +83,7 @@ def _sweep(composer: Composer, overrides: list[str], file: Path | None) -> int:
     command += [
         override
         for override in split_space(overrides)[0]
-        if not (_sets(override, SweepConfig) or key_of(override) in ("out", "threads"))
+        if not (_sets(override, SweepConfig) or key_of(override) in ("out", "threads", "search"))
     ]
     with _importing():
         from pretrain.studies.sweep import run_sweep
@@ -116,7 +116,9 @@ def _run(composer: Composer, overrides: list[str]) -> None:
 
 
 def _report(composer: Composer, arguments: list[str]) -> int:
-    if len(arguments) != 1:
+    named = [argument for argument in arguments if argument.startswith("imports=")]
+    imports = [name for text in named for name in text.partition("=")[2].strip("[]").split(",")]
+    if len(arguments := [argument for argument in arguments if argument not in named]) != 1:
         raise UserError("report takes one folder, as in: pretrain report outputs/houses")
     if not (folder := Path(arguments[0]).expanduser().absolute()).is_dir():
         raise UserError(f"{folder} is not a folder; give the out of an earlier command")
@@ -124,7 +126,7 @@ def _report(composer: Composer, arguments: list[str]) -> int:
     with _importing():
         from pretrain.reports.console import show_report
 
-    show_report(folder)
+    show_report(folder, imports=imports)
     return 0
 
 

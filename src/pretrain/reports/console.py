@@ -14,7 +14,7 @@ from pretrain.data.dataset import Dataset
 from pretrain.errors import printable, say
 from pretrain.reports.verdict import number
 from pretrain.studies.summary import Row
-from pretrain.training.loop import Place
+from pretrain.training.job import Place
 
 # A log file has no width, and a table there must not be folded to fit one.
 UNLIMITED_WIDTH = 400
@@ -153,11 +153,11 @@ def show_saved(
     say(f"Saved in {folder}")
 
 
-def show_report(folder: Path, data: Dataset | None = None) -> None:
+def show_report(folder: Path, data: Dataset | None = None, imports: Sequence[str] = ()) -> None:
     # Here, so that report=false does not pay for importing matplotlib.
     from pretrain.reports.page import write_report
 
-    for warning in write_report(folder, data):
+    for warning in write_report(folder, data, imports):
         say(f"Warning: {warning}")
     say(f"Report: {folder / REPORT}")
 

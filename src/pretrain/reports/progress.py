@@ -9,7 +9,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from pretrain.errors import printable
-from pretrain.training.loop import Monitor, Place
+from pretrain.training.job import Monitor, Place
 
 REFRESH_SECONDS = 0.2
 

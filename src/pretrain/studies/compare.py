@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from pretrain.compose import to_yaml
 from pretrain.config import RunConfig
@@ -22,6 +21,7 @@ from pretrain.studies.settings import StudyConfig, WorkersConfig
 from pretrain.studies.summary import summarise
 from pretrain.studies.tuning import Tuning
 from pretrain.studies.workers import Workers
+from pretrain.training.state import outline
 
 LARGE_DATA_ROWS = 10_000
 
@@ -39,8 +39,8 @@ def run_study(study: StudyConfig, arms: Sequence[Arm]) -> int:
     tuning = Tuning(study, arms, budgets, placement, bench)
     own = study.but(labels=budgets).model_dump(exclude=set(WorkersConfig.model_fields))
     # What was typed comes before what follows from it, so that a refusal names the cause.
-    settings: dict[str, Any] = placement.place(base).essentials() | own
-    settings["arm"] = {arm.name: arm.config.but(threads="auto").essentials() for arm in arms[1:]}
+    settings = placement.identity(base) | own
+    settings["arm"] = {arm.name: placement.identity(arm.config) for arm in arms[1:]}
     settings["search"] = tuning.expressions
     settings["resolved"] = {f"{name}.{n}": c.essentials() for (name, n), c in configs.items()}
 
@@ -52,7 +52,8 @@ def run_study(study: StudyConfig, arms: Sequence[Arm]) -> int:
         console.show_setting(configs[CONTROL, budgets[0]], data)
         tuning.open(folder)
 
-        count = placement.room([configs[arm.name, budgets[0]] for arm in arms], data)
+        each = (configs[arm.name, budgets[0]] for arm in arms)
+        count = placement.room(outline(c, data.preprocessing, data.classes) for c in each)
         with Workers(placement, count, bench, folder) as workers:
             workers.progress.total = comparison.planned_steps()
             comparison.run(workers, tuning.winners(workers, data))

@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 
 from pretrain.compose import Composer, Grid, plain, quote
 from pretrain.config import INCIDENTAL, RunConfig
-from pretrain.errors import Unfinished, UserError
+from pretrain.errors import Unfinished, UserError, one_line
 from pretrain.folders import write_csv
 from pretrain.reports import console
 from pretrain.studies.bench import Bench
@@ -34,19 +34,20 @@ def run_grid(composer: Composer, grid: Grid, where: WorkersConfig) -> int:
     out = Path(first["out"]).expanduser().absolute() if first.get("out") else None
     if any(values.get("out") != first.get("out") for values in grid.values):
         raise UserError("the jobs of a grid share one out; give a single folder")
-    given = [values["threads"] for values in grid.values if isinstance(values["threads"], int)]
-    kept = started(out).get("settings", {}).get("threads") or "auto"
-    placement = Placement.choose(where, str(first["device"]), max(given, default=kept))
+    given = [values["threads"] for values in grid.values if type(values.get("threads")) is int]
+    earlier = started(out).get("settings", {})
+    kept = earlier.get("threads") or "auto"
+    placement = Placement.choose(where, str(first.get("device")), max(given, default=kept))
     jobs = {
         str(number): {key: value for key, value in values.items() if key not in INCIDENTAL}
         for number, values in enumerate(grid.values)
     }
     # Under a launcher of Hydra's, each job has the threads that the launcher gives it.
-    threads = None if given or (grid.launcher and kept == "auto") else placement.threads
+    threads = earlier.get("threads", None if given or grid.launcher else placement.threads)
 
     with occupied(out, "grid", {"jobs": jobs, "threads": threads}, None) as folder:
         rows = _Rows(grid, folder)
-        with Workers(placement, placement.room([], None), Bench(), folder) as workers:
+        with Workers(placement, placement.room(), Bench(), folder) as workers:
             workers.progress.total = len(jobs)
             if grid.launcher:
                 ended = _launch_with_hydra(composer, grid, workers, threads)
@@ -83,7 +84,13 @@ class _Rows:
 def _launch(grid: Grid, workers: Workers) -> Iterator[tuple[int, Outcome]]:
     jobs, numbers = [], {}
     for number, values in enumerate(grid.values):
-        work = partial(_perform, values, workers.folder / str(number), workers.placement)
+        folder = workers.folder / str(number)
+        # A job would also check its data, but that is not worth a wait in the queue.
+        if workers.placement.remote and (earlier := recall(folder)):
+            workers.progress.total -= 1
+            yield number, earlier
+            continue
+        work = partial(_perform, values, folder, workers.placement)
         jobs.append(job := Job(f"job {number} {grid.label(number)}".strip(), 1, work))
         numbers[job.label] = number
     for job, [outcome] in workers.map(jobs):
@@ -104,7 +111,10 @@ def _launch_with_hydra(
             settings.append(f"hydra.launcher.name={stack.enter_context(own_jobs(workers.folder))}")
             settings.append(f"hydra.launcher.max_num_timeout={requeues}")
         task = partial(_hydra_job, sys.path, owner, threads)
-        outcomes = composer.multirun(task, [*settings, *grid.overrides])
+        try:
+            outcomes = composer.multirun(task, [*settings, *grid.overrides])
+        except RuntimeError as error:
+            raise Unfinished(f"the launcher failed ({one_line(error)[:300]})") from error
     for number, outcome in enumerate(outcomes):
         workers.count_blocks([outcome])
         yield number, outcome
@@ -129,7 +139,7 @@ def _perform(
         config, data, initial = bench.start(placement.place(config) if placement else config)
         config = plan.resolve(config, data)
         meter.steps = sum(plan.planned_steps(config, data))
-        with occupied(folder, "run", config.essentials(), data.digest, wait=-1):
+        with occupied(folder, "run", config.essentials(), data.digest, patient=True):
             if earlier := recall(folder):
                 # Its blocks were neither trained nor fetched by this command.
                 return [Outcome(earlier.result | {"stages": []})]

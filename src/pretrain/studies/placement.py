@@ -1,21 +1,22 @@
 """How a study divides the hardware: how many jobs go at once, on how many threads, on what."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import joblib
 import psutil
 import torch
+from torch import nn
 
 from pretrain.config import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import UserError
 from pretrain.studies.settings import WorkersConfig
 from pretrain.training import plan
-from pretrain.training.state import outline
 
 # What a worker needs besides its model: torch itself, activations and stored codes.
 WORKER_BYTES = 2**30
@@ -70,11 +71,15 @@ class Placement:
         )
         return on_cpu.but(**{key: getattr(config, key) for key in DEVICE_KEYS})
 
-    def room(self, configs: list[RunConfig], data: Dataset | None) -> int:
-        """How many workers may train the resolved `configs`; `auto` keeps within the memory."""
+    def identity(self, config: RunConfig) -> dict[str, Any]:
+        """The unresolved settings that a resumed study must repeat, wherever it then runs."""
+        settings = self.place(config).essentials()
+        return {key: value for key, value in settings.items() if key not in DEVICE_KEYS}
+
+    def room(self, models: Iterable[nn.Module] = ()) -> int:
+        """How many workers may train the largest of `models`; `auto` keeps within the memory."""
         if self.settings.workers != "auto" or self.workers == 1:
             return self.workers
-        models = (outline(config, data.preprocessing, data.classes) for config in configs if data)
         largest = max((sum(p.numel() for p in model.parameters()) for model in models), default=0)
         each = WORKER_BYTES + largest * plan.BYTES_PER_PARAMETER
         return max(1, min(self.workers, _free_bytes() // each))

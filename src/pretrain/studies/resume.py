@@ -50,13 +50,16 @@ def occupied(
     command: str,
     settings: Mapping[str, Any],
     digest: str | None,
-    wait: float = LOCK_WAIT_SECONDS,
+    patient: bool = False,
 ) -> Iterator[Path]:
-    """The folder to work in, for this process alone. A stop inside it can be resumed."""
+    """The folder to work in, for this process alone. A stop inside it can be resumed.
+
+    A `patient` caller waits for another process to leave the folder, and is not refused.
+    """
     folder = out if out and started(out) else claim(out, command)
     asked = {"command": command, "settings": json.loads(json.dumps(settings)), "data": digest}
     try:
-        with locked(folder, wait):
+        with locked(folder, -1 if patient else LOCK_WAIT_SECONDS):
             if earlier := started(folder):
                 _check_same(folder, earlier, asked)
             else:

@@ -2,6 +2,7 @@
 
 import getpass
 import hashlib
+import io
 import math
 import shutil
 import signal
@@ -9,14 +10,14 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError, UncompletedJobError
 
-from pretrain.errors import Unfinished, UserError, one_line, say
+from pretrain.errors import Unfinished, UserError, say
 from pretrain.studies.bench import Bench
 from pretrain.studies.jobs import Job, Meter
 from pretrain.studies.run import Outcome
@@ -80,9 +81,11 @@ class Cluster:
 
     def _submit(self, jobs: Sequence[Job]) -> list[Any]:
         try:
-            return self.executor.map_array(_Requeued(sys.path), jobs)
+            # submitit prints the refusal as well as raising it.
+            with redirect_stderr(io.StringIO()):
+                return self.executor.map_array(_Requeued(sys.path), jobs)
         except FailedJobError as error:
-            reason = one_line(error).partition(": ")[2]
+            reason = " ".join(str(error).replace("sbatch: error:", "").split())
             raise UserError(f"Slurm refused the jobs ({reason}); check the slurm keys") from error
 
     def _collect(

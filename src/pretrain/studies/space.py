@@ -47,7 +47,8 @@ class Dimension:
         if self.choices:
             return next((text for text, choice in self.choices.items() if choice == value), None)
         kinds = (int,) if self.whole else (int, float)
-        return value if type(value) in kinds and self.low <= value <= self.high else None
+        inside = type(value) in kinds and self.low <= value <= self.high
+        return value if inside and self.value(value) == value else None
 
 
 Space = dict[str, Dimension]

@@ -18,6 +18,7 @@ from pretrain.studies.search import MEASURES, Search, conduct
 from pretrain.studies.settings import SweepConfig
 from pretrain.studies.space import Tunable
 from pretrain.studies.workers import Workers
+from pretrain.training.state import outline
 
 
 def run_sweep(sweep: SweepConfig, base: RunConfig, tunable: Tunable, fixed: Sequence[str]) -> int:
@@ -28,7 +29,7 @@ def run_sweep(sweep: SweepConfig, base: RunConfig, tunable: Tunable, fixed: Sequ
     default = placement.resolve(default, data)
     search = Search("", tunable, base, sweep, placement, bench)
     name, unit = MEASURES[search.score_name]
-    settings = placement.place(base).essentials() | {
+    settings = placement.identity(base) | {
         "seeds": sweep.seeds,
         "generation": sweep.generation,
         "search": search.expressions,
@@ -42,7 +43,8 @@ def run_sweep(sweep: SweepConfig, base: RunConfig, tunable: Tunable, fixed: Sequ
         console.show_setting(default, data)
         console.show_spending(search.data, search.labels)
 
-        with Workers(placement, placement.room([default], data), bench, folder) as workers:
+        count = placement.room([outline(default, data.preprocessing, data.classes)])
+        with Workers(placement, count, bench, folder) as workers:
             workers.progress.total = search.steps
             conduct([search], workers)
             best = search.best

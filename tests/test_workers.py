@@ -1,0 +1,73 @@
+"""Results do not depend on where jobs run."""
+
+import pytest
+import torch
+from helpers import QUICK, read_csv, same, weights
+from mishaps import STUDY, assert_same_study, fickle
+
+from pretrain.compose import CONFIGS, Composer
+from pretrain.studies import placement
+from pretrain.studies.placement import Placement
+from pretrain.studies.settings import WorkersConfig
+
+
+def settings(*overrides):
+    return WorkersConfig.parse(Composer(CONFIGS / "workers.yaml").values(overrides))
+
+
+@pytest.mark.parametrize("forks", [True, False], ids=["forked", "spawned"])
+def test_two_workers_give_the_results_of_one(forks, command, monkeypatch):
+    arguments = ("compare", *STUDY, *fickle(), f"baselines={forks}")
+    one = command(*arguments, "workers=1")
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: not forks)
+    two = command(*arguments, "workers=2")
+    assert (one.status, two.status) == (0, 0)
+    assert_same_study(one.folder, two.folder)
+    orders = [[run["folder"] for run in read_csv(done.folder / "runs.csv")] for done in (one, two)]
+    assert orders[0] == orders[1]
+
+
+@pytest.mark.parametrize(
+    ("workers", "threads", "gpus", "expected"),
+    [
+        ("auto", "auto", 0, (8, 1, ())),
+        ("auto", 3, 0, (2, 3, ())),
+        (2, "auto", 0, (2, 4, ())),
+        (16, "auto", 0, (16, 1, ())),
+        ("auto", "auto", 2, (2, 1, ("4", "6"))),
+    ],
+)
+def test_workers_divide_the_cores_or_the_gpus(workers, threads, gpus, expected, monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    chosen = Placement.choose(settings(f"workers={workers}"), "auto", threads)
+    assert (chosen.workers, chosen.threads, chosen.gpus) == expected
+
+
+def test_auto_starts_no_more_workers_than_the_memory_holds(monkeypatch):
+    monkeypatch.setattr(placement, "_free_bytes", lambda: 3 * placement.WORKER_BYTES)
+    assert Placement(settings(), 8, 1).room() == 3
+    assert Placement(settings("workers=8"), 8, 1).room() == 8
+
+
+def test_a_host_without_a_gpu_plans_for_nodes_that_have_one(digits):
+    config = Composer(CONFIGS / "run.yaml").run([])
+    planned = Placement(settings("launcher=slurm", "slurm.gpus=1"), 1, 1).resolve(config, digits)
+    assert (planned.device, planned.precision, planned.net.block) == ("cuda", "auto", "conv")
+
+
+@pytest.mark.parametrize("launcher", ["workers=2", "hydra/launcher=joblib"])
+def test_a_grid_runs_elsewhere_and_resumes(launcher, command):
+    family = fickle()
+    grid = ("run", "-m", *QUICK, *family, "finetune.lr=0.01,0.02", "cache=true")
+    first = command(*grid, launcher)
+    assert "2 trained, 2 from the cache" in first.out
+    alone = command("run", *QUICK, *family, "finetune.lr=0.02")
+    assert same(weights(alone.folder), weights(first.folder / "1"))
+    rows, kept = read_csv(first.folder / "runs.csv"), (first.folder / "0/result.json").stat()
+    (first.folder / "1/result.json").unlink()
+    assert "0 trained, 2 from the cache" in command(*grid, out=first.folder).out
+    assert read_csv(first.folder / "runs.csv") == rows
+    assert (first.folder / "0/result.json").stat().st_mtime_ns == kept.st_mtime_ns

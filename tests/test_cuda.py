@@ -66,6 +66,7 @@ def test_a_table_trains_on_a_gpu_and_predicts_anywhere(family, share, command, m
     monkeypatch.setattr(rows, "GPU_SHARE", share)
     shop().to_csv("t.csv", index=False)
     settings = (*ON_GPU, "layerwise.epochs=10", "unrolled.epochs=10", "report=true")
+    settings += ("finetune.epochs=150", "net.widths=[32,32]")
     done = command("run", "data.path=t.csv", "data.target=kind", f"family={family}", *settings)
     assert done.result["test"]["error"] < 10
     answers = []

@@ -7,7 +7,8 @@ from scipy.stats import binomtest
 from torch.nn import functional as F
 
 from pretrain.errors import UserError
-from pretrain.nets.activations import ACTIVATIONS
+from pretrain.nets import blocks, pooling
+from pretrain.nets.activations import ACTIVATIONS, softplus
 from pretrain.nets.noise import chance, dropout
 from pretrain.nets.pooling import hard_pool, soft_pool, upsample
 from pretrain.nets.stack import build_stack
@@ -102,3 +103,32 @@ def test_dropout_keeps_the_mean():
     dropped = dropout(torch.ones(300, 301), 0.2)
     assert dropped.unique().tolist() == [0, 1.25]
     assert dropped.mean().item() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 6, 8), (2, 3, 7, 5)])
+@pytest.mark.parametrize("least", [0, 2**30], ids=["by pairs", "by indices"])
+def test_pooling_and_unpooling_are_torchs_ties_and_gradients_included(shape, least, monkeypatch):
+    monkeypatch.setattr(pooling, "MIN_PAIRED_VALUES", least)
+    z = torch.randint(3, shape).float().requires_grad_()
+    expected, where = F.max_pool2d(z, 2, return_indices=True)
+    maps, weights = torch.randn_like(expected).requires_grad_(), torch.randn(shape)
+    what, unpool = pooling.hard_pool(z, 2)
+    pairs = [(what, unpool(maps)), (expected, F.max_unpool2d(maps, where, 2, output_size=shape))]
+    ours, theirs = (
+        (*pair, *torch.autograd.grad(pair, (z, maps), (maps, weights))) for pair in pairs
+    )
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("channels", "size"), [(1, 5), (3, 3), (2, 1)])
+def test_a_transposed_convolution_by_rows_is_torchs(channels, size, monkeypatch):
+    monkeypatch.setattr(blocks, "MIN_ROWWISE_VALUES", 0)
+    maps, weight = torch.randn(2, 4, 6, 9), torch.randn(4, channels, size, size)
+    expected = F.conv_transpose2d(maps, weight, padding=size // 2)
+    torch.testing.assert_close(blocks.transposed_convolution(maps, weight), expected)
+
+
+def test_softplus_and_its_gradient_are_torchs():
+    x = torch.tensor([-200, -20, -3, -1e-4, 0, 0.5, 15, 1e6], requires_grad=True)
+    ours, theirs = ((f(x), *torch.autograd.grad(f(x).sum(), x)) for f in (softplus, F.softplus))
+    torch.testing.assert_close(ours, theirs, rtol=1e-6, atol=2e-7)

@@ -8,7 +8,7 @@ from torch import nn
 
 from pretrain.data.rows import Rows
 from pretrain.seeding import Streams
-from pretrain.training import inputs
+from pretrain.training import hardware, inputs
 from pretrain.training.checkpoints import Checkpoint
 from pretrain.training.job import Feed, Job, Monitor, Place
 from pretrain.training.loop import train
@@ -165,3 +165,10 @@ def test_pretraining_can_stop_early_on_its_held_out_rows(digits, tmp_path):
     curve = json.loads((tmp_path / "a" / "curves.json").read_text())["layerwise_1"]
     assert result["stages"][0]["steps"] < 1000
     assert curve[-1]["validation"] >= min(point.get("validation", 1e9) for point in curve[:-1])
+
+
+def test_fp32_products_keep_their_digits_whichever_library_takes_them():
+    a, b = torch.randn(2, 300, 300)
+    with hardware.configured(configure(*BRIEF)):
+        torch.testing.assert_close((a @ b).double(), a.double() @ b.double(), rtol=0, atol=5e-4)
+    assert torch.get_float32_matmul_precision() == "highest"

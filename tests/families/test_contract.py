@@ -168,5 +168,7 @@ def test_trains_on_a_table_with_categories_and_gaps(name, command):
 def test_trains_on_cuda(name, net, precision, digits, tmp_path):
     overrides = (f"family={name}", *NETS[net], "labels=200", *BRIEF, "finetune.epochs=30")
     result = run(digits, tmp_path / "a", *overrides, "device=cuda", f"precision={precision}").result
+    on_cpu = run(digits, tmp_path / "b", *overrides).result
     assert result["device"] == "cuda"
-    assert result["test"]["error"] < 30
+    # The two draw different noise.
+    assert result["test"]["error"] < 1.2 * on_cpu["test"]["error"] + 5

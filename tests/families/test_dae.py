@@ -9,6 +9,11 @@ from pretrain.errors import UserError
 from pretrain.seeding import seeded
 
 
+def corrupt(dae, x):
+    corrupted, chosen = dae.corrupt(x)
+    return corrupted, chosen.bool()
+
+
 def plausible(chosen, rate):
     return binomtest(int(chosen.sum()), chosen.numel(), rate).pvalue > 1e-3
 
@@ -32,10 +37,10 @@ def test_a_linear_denoiser_reaches_its_closed_form(corruption):
 def test_masking_zeroes_its_share_without_rescaling_and_anew_each_time():
     x = torch.rand(200, 50) + 1
     dae = family("dae", dense(50, 2), corruption="mask", noise=0.3)
-    corrupted, chosen = dae.corrupt(x)
+    corrupted, chosen = corrupt(dae, x)
     assert torch.equal(corrupted, torch.where(chosen, 0, x))
     assert plausible(chosen, 0.3)
-    assert not torch.equal(chosen, dae.corrupt(x)[1])
+    assert not torch.equal(chosen, corrupt(dae, x)[1])
 
 
 def test_patches_are_whole_squares_through_all_channels():
@@ -51,7 +56,7 @@ def test_salt_and_pepper_are_the_datas_extremes_by_a_fair_coin():
     x = torch.randn(200, 50).double()
     dae = family("dae", dense(50, 2), corruption="salt_pepper", noise=0.2)
     dae.prepare(rows(x))
-    corrupted, chosen = dae.corrupt(x)
+    corrupted, chosen = corrupt(dae, x)
     assert set(corrupted[chosen].tolist()) == {x.min().item(), x.max().item()}
     assert torch.equal(corrupted[~chosen], x[~chosen])
     assert plausible(chosen, 0.2)
@@ -60,7 +65,7 @@ def test_salt_and_pepper_are_the_datas_extremes_by_a_fair_coin():
 
 def test_swapped_cells_come_from_their_own_column_and_from_different_rows():
     x = torch.arange(100.0)[:, None] * 100 + torch.arange(40)
-    corrupted, chosen = family("dae", dense(40, 2), noise=0.5).corrupt(x)
+    corrupted, chosen = corrupt(family("dae", dense(40, 2), noise=0.5), x)
     assert torch.equal(corrupted % 100, x % 100)
     assert plausible(chosen, 0.5)
     assert all(
@@ -73,7 +78,7 @@ def test_emphasis_counts_masked_zeros_as_corrupted():
     x = (torch.rand(30, 8) > 0.5).double()
     dae = family("dae", dense(8, 3), corruption="mask", corrupted_weight=3, clean_weight=0.5)
     with seeded(1):
-        corrupted, chosen = dae.corrupt(x)
+        corrupted, chosen = corrupt(dae, x)
     errors = (dae.decoder(dae.span.blocks(corrupted)) - x).square()
     assert (chosen & (x == 0)).any()
     with seeded(1):
@@ -105,7 +110,7 @@ def test_a_categorical_column_is_corrupted_as_one_unit(corruption):
     kinds = F.one_hot(torch.randint(4, (500,))).double()
     x = torch.cat([torch.randn(500, 2).double(), kinds], dim=1)
     dae = family("dae", dense(6, 3), category_sizes=(4,), corruption=corruption, noise=0.4)
-    corrupted, chosen = dae.corrupt(x)
+    corrupted, chosen = corrupt(dae, x)
     assert torch.equal(chosen[:, 2:].all(1), chosen[:, 2:].any(1))
     assert plausible(chosen[:, 2], 0.4)
     assert set(corrupted[:, 2:].flatten().tolist()) == {0, 1}

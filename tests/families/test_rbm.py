@@ -26,9 +26,13 @@ def marginal(rbm, visible):
     return (scores.logsumexp(1) + visible @ rbm.visible_bias).softmax(0)
 
 
+def free_energy(rbm, visible):
+    return rbm.free_energy(visible, rbm.hidden_input(visible))
+
+
 def test_the_free_energy_is_that_of_the_enumerated_joint_distribution():
     rbm, visible = machine(5, 4), states(5)
-    torch.testing.assert_close((-rbm.free_energy(visible)).softmax(0), marginal(rbm, visible))
+    torch.testing.assert_close((-free_energy(rbm, visible)).softmax(0), marginal(rbm, visible))
 
 
 def test_gaussian_visible_units_integrate_to_the_closed_form():
@@ -36,7 +40,7 @@ def test_gaussian_visible_units_integrate_to_the_closed_form():
     means, grid = hidden @ rbm.weight, torch.linspace(-15, 15, 3001).double()[:, None]
     exponents = hidden @ rbm.block.linear.bias + (rbm.visible_bias + means).square().sum(1) / 2
     expected = exponents.logsumexp(0) + np.log(2 * np.pi) / 2
-    torch.testing.assert_close((-rbm.free_energy(grid)).logsumexp(0) + np.log(0.01), expected)
+    torch.testing.assert_close((-free_energy(rbm, grid)).logsumexp(0) + np.log(0.01), expected)
 
 
 @pytest.mark.parametrize("activation", ["sigmoid", "linear"])
@@ -44,9 +48,9 @@ def test_gaussian_visible_units_integrate_to_the_closed_form():
 def test_gibbs_sampling_reaches_the_models_distribution(activation, categories):
     rbm = machine(3, 2, activation=activation, spread=0.6, category_sizes=categories)
     visible = torch.eye(3).double() if categories else states(3)
-    drawn = rbm.gibbs(torch.zeros(20_000, 3).double(), steps=40)
+    drawn = rbm.gibbs(torch.zeros(20_000, len(rbm.weight)).double(), steps=40)
     counts = (drawn[:, None] == visible).all(2).sum(0)
-    expected = 20_000 * (-rbm.free_energy(visible)).softmax(0).detach()
+    expected = 20_000 * (-free_energy(rbm, visible)).softmax(0).detach()
     assert chisquare(counts, expected).pvalue > 1e-3
 
 

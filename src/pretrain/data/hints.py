@@ -11,6 +11,7 @@ from pretrain.config import HintsConfig
 
 # An elastic warp is a random sum of this many waves along each side, squared.
 WAVES = 3
+NO_HINTS = HintsConfig(shift=0, rotate=0, scale=0, flip=False)
 
 
 def apply_hints(images: Tensor, hints: HintsConfig, generator: torch.Generator | None) -> Tensor:
@@ -29,7 +30,7 @@ def apply_hints(images: Tensor, hints: HintsConfig, generator: torch.Generator |
         grid = (terms @ basis).view(count, 2, height, width).movedim(1, -1)
         images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
     if hints.colour:
-        images = _recolour(images, 1 + hints.colour * draw(3, count, 1, 1, 1))
+        images = _recolour(images, hints.colour * draw(4, count, images.shape[1], 1, 1))
     if hints.cutout:
         offsets = (basis[:2] - draw(count, 2, 1)).abs()
         images = images * (offsets.amax(1) > hints.cutout).view(count, 1, height, width)
@@ -41,7 +42,7 @@ def _affine(images: Tensor, hints: HintsConfig, draws: Tensor) -> Tensor:
     angle = draws[0] * math.radians(hints.rotate)
     zoom = 1 + draws[1] * hints.scale
     # Grid coordinates run from -1 to 1 on both axes, whatever their lengths.
-    reach = 2 * hints.shift
+    reach: Tensor | float = 2 * hints.shift
     if hints.crop:
         kept = 1 - hints.crop * draws[5].abs()
         zoom, reach = zoom / kept, reach + 1 - kept
@@ -63,10 +64,10 @@ def _basis(height: int, width: int, device: torch.device) -> Tensor:
     return torch.cat([torch.stack([x, y, torch.ones_like(x)]), waves.flatten(0, 1)]).to(device)
 
 
-def _recolour(images: Tensor, factors: Tensor) -> Tensor:
-    """Scale saturation, contrast and brightness, within the range that the batch has."""
+def _recolour(images: Tensor, changes: Tensor) -> Tensor:
+    """Scale saturation, contrast, brightness and each channel, within the batch's range."""
     low, high = images.aminmax()
-    saturation, contrast, brightness = factors
-    changed = torch.lerp(images.mean(1, keepdim=True), images, saturation)
-    changed = torch.lerp(images.mean((1, 2, 3), keepdim=True), changed, contrast)
-    return (changed * brightness).clamp(low, high)
+    saturation, contrast, brightness = changes[:3, :, :1]
+    changed = torch.lerp(images.mean(1, keepdim=True), images, (1 + 2 * saturation).relu())
+    changed = torch.lerp(images.mean((1, 2, 3), keepdim=True), changed, 1 + contrast)
+    return (changed * ((1 + brightness) * (1 + changes[3] / 3))).clamp(low, high)

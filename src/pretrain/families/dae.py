@@ -12,7 +12,7 @@ from pretrain.errors import UserError
 from pretrain.families.ae import STATISTICS_ROWS, Autoencoder
 from pretrain.families.base import Batch, Span, Terms, batch_loss
 from pretrain.families.likelihood import Mixed
-from pretrain.nets.noise import chance, chance_like, chance_patches
+from pretrain.nets.noise import chance, chance_like, chance_patches, masked
 from pretrain.schema import Auto
 
 DEFAULT_NOISE = {"mask": 0.3, "patch": 0.5, "gaussian": 0.3, "salt_pepper": 0.25, "swap": 0.2}
@@ -41,7 +41,8 @@ class DenoisingAutoencoder(Autoencoder):
         super().__init__(span, settings)
         self.register_buffer("extremes", torch.tensor([0.0, 1.0]))
         # Drawn once and saved, so that outlier scores never change.
-        self.register_buffer("halves", torch.rand(HALVINGS, span.blocks.in_shape[0]) < 0.5)
+        halves = torch.rand(HALVINGS, span.blocks.in_shape[0], device="cpu") < 0.5
+        self.register_buffer("halves", halves.to(self.extremes.device))
 
     def prepare(self, rows: Rows) -> None:
         super().prepare(rows)
@@ -51,7 +52,7 @@ class DenoisingAutoencoder(Autoencoder):
             self.extremes.copy_(torch.stack(seen.aminmax()))
 
     def corrupt(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The corrupted batch, and which of its inputs were chosen."""
+        """The corrupted batch, and 1 for each input that was chosen."""
         corruption, noise = self.settings.corruption, self.settings.noise
         mixed = self.likelihood if isinstance(self.likelihood, Mixed) else None
         # A categorical column is one unit: one draw serves all of its one-hot inputs.
@@ -61,18 +62,19 @@ class DenoisingAutoencoder(Autoencoder):
             chosen = chance_patches(noise, x, self.settings.patch)
         else:
             chosen = chance(noise, shape, x.device)[:, units] if mixed else chance_like(noise, x)
+        chosen = chosen.to(x.dtype)
         if corruption == "swap":
             donors = torch.randint(len(x), shape, device=x.device)[:, units]
-            return torch.where(chosen, x.gather(0, donors), x), chosen
+            return x.lerp(x.gather(0, donors), chosen), chosen
         if corruption == "gaussian":
             noisy = x + noise * torch.randn_like(x)
         elif corruption == "salt_pepper":
             salt = chance_like(0.5, x)
-            noisy = torch.where(chosen, torch.where(salt, self.extremes[1], self.extremes[0]), x)
+            noisy = x.lerp(self.extremes[0].lerp(self.extremes[1], salt), chosen)
         else:
-            return x * ~chosen, chosen
+            return masked(x, chosen), chosen
         # A category has no neighbourhood and no extremes, so it is masked instead.
-        return torch.where(mixed.is_number, noisy, x * ~chosen) if mixed else noisy, chosen
+        return torch.where(mixed.is_number, noisy, masked(x, chosen)) if mixed else noisy, chosen
 
     def corrupted(self, x: Tensor) -> Tensor:
         return self.corrupt(x)[0]
@@ -82,7 +84,7 @@ class DenoisingAutoencoder(Autoencoder):
         errors = self.likelihood.errors(self.autoencode(corrupted), batch.x)
         weights = self.settings.corrupted_weight, self.settings.clean_weight
         if weights != (1, 1):
-            errors = errors * torch.where(chosen, *weights)
+            errors = errors * (weights[1] + (weights[0] - weights[1]) * chosen)
         return {"reconstruction": batch_loss(errors)}
 
     def surprise(self, x: Tensor) -> Tensor:

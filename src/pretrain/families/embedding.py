@@ -8,11 +8,12 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pretrain.data.hints import NO_HINTS, apply_hints
 from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Family, Span, Terms
 from pretrain.families.likelihood import exact, full_precision
 from pretrain.families.neighbours import nearest_neighbours, principal_coordinates
-from pretrain.nets.noise import chance, chance_like, chance_patches
+from pretrain.nets.noise import chance, chance_like, chance_patches, masked
 from pretrain.schema import Fraction
 
 PATCHES_PER_SIDE = 3
@@ -37,16 +38,25 @@ class Embedding(Family):
         projection: PositiveInt
         temperature: PositiveFloat
         margin: PositiveFloat
+        hidden: NonNegativeInt = 0
+        crop: Fraction = 0
+        colour: Fraction = 0
 
     graph: Tensor
 
     def __init__(self, span: Span, settings: Settings) -> None:
         super().__init__(span, settings)
-        # Rectified codes all point one way; centred, their angles can tell them apart.
+        width, layers = math.prod(span.blocks.out_shape), []
+        if settings.hidden:
+            # The loss then throws away detail here, rather than in the top block.
+            layers = [nn.Linear(width, settings.hidden), nn.BatchNorm1d(settings.hidden), nn.ReLU()]
         self.projection = nn.Sequential(
-            nn.Linear(math.prod(span.blocks.out_shape), settings.projection, bias=False),
+            *layers,
+            nn.Linear(settings.hidden or width, settings.projection, bias=False),
+            # Rectified codes all point one way; centred, their angles can tell them apart.
             nn.BatchNorm1d(settings.projection, affine=False),
         )
+        self.views = NO_HINTS.but(crop=settings.crop, colour=settings.colour)
         self.register_buffer("graph", torch.empty(0, 0, dtype=torch.long), persistent=False)
         self.clean: Rows | None = None
 
@@ -86,16 +96,17 @@ class Embedding(Family):
             return index
         column = torch.randint(self.graph.shape[1], index.shape, device=index.device)
         own = chance(self.settings.own_share, index.shape, index.device)
-        return torch.where(own, index, self.graph[index, column])
+        return torch.where(own > 0, index, self.graph[index, column])
 
     def loss(self, batch: Batch) -> Terms:
         x = torch.cat([batch.x, batch.rows[self.partners(batch.index)]])
+        if self.sees_images and self.views.active:
+            x = apply_hints(x, self.views, None)
         if x.dim() == 4:
-            x = x * ~chance_patches(
-                self.settings.noise, x, math.ceil(min(x.shape[2:]) / PATCHES_PER_SIDE)
-            )
+            side = math.ceil(min(x.shape[2:]) / PATCHES_PER_SIDE)
+            x = masked(x, chance_patches(self.settings.noise, x, side))
         else:
-            x = x * ~chance_like(self.settings.noise, x)
+            x = masked(x, chance_like(self.settings.noise, x))
         first, second = self.project(x).chunk(2)
         if self.settings.loss == "margin":
             return margin_terms(first, second, self.settings.margin)

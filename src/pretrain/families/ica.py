@@ -11,6 +11,7 @@ from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Span, Terms, batch_loss
 from pretrain.families.likelihood import exact
 from pretrain.families.pca import PrincipalComponents
+from pretrain.nets.activations import softplus
 
 SMOOTHING = 1e-2
 
@@ -37,8 +38,8 @@ class IndependentComponents(PrincipalComponents):
     def __init__(self, span: Span, settings: Settings) -> None:
         super().__init__(span, settings)
         self.rank = len(self.components)
-        self.full_unmixing = nn.Parameter(torch.eye(self.rank))
-        self.register_buffer("whitener", torch.zeros_like(self.components))
+        self.full_unmixing = nn.Parameter(torch.zeros(self.rank, self.rank))
+        self.register_buffer("whitener", torch.zeros(self.components.shape))
 
     @property
     def unmixing(self) -> Tensor:
@@ -67,7 +68,7 @@ class IndependentComponents(PrincipalComponents):
                 u = 1.5 * u - 0.5 * u @ self.unmixing @ self.unmixing.T
                 return {"sparsity": batch_loss((u.square() + SMOOTHING).sqrt())}
             return {
-                "sources": batch_loss(F.softplus(u) + F.softplus(-u)),
+                "sources": batch_loss(2 * softplus(u) - u),
                 "volume": -torch.linalg.slogdet(self.unmixing).logabsdet,
             }
 

@@ -130,7 +130,7 @@ class Denoiser(nn.Module):
         super().__init__()
         self.norm = nn.BatchNorm1d(width, affine=False)
         self.coefficients = nn.Parameter(
-            torch.tensor([0.0, 1, 0, 0, 0]).view(5, 1, 1, 1).repeat(1, 2, 1, width)
+            torch.tensor([[[[start] * width]] * 2 for start in (0.0, 1.0, 0.0, 0.0, 0.0)])
         )
 
     def forward(self, noisy: Tensor, above: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pretrain.errors import UserError
-from pretrain.nets.activations import Bounds
+from pretrain.nets.activations import Bounds, softplus
+from pretrain.nets.noise import chance_like
 
 LikelihoodName = Literal["auto", "bernoulli", "gaussian"]
 # Keeps the logit of an input that never varies finite.
@@ -53,8 +54,8 @@ class Likelihood(nn.Module):
         return mean
 
     def energy(self, x: Tensor) -> Tensor:
-        """What −log p(x) has besides −output·x, apart from a constant."""
-        return x.square() / 2
+        """What −log p(x) has besides −output·x, for each row and apart from a constant."""
+        return x.square().sum(1) / 2
 
     def draw(self, output: Tensor) -> Tensor:
         return output + torch.randn_like(output)
@@ -66,8 +67,8 @@ class Bernoulli(Likelihood):
     name = "bernoulli"
 
     def errors(self, output: Tensor, x: Tensor) -> Tensor:
-        pair = full_precision(output), full_precision(x)
-        return F.binary_cross_entropy_with_logits(*pair, reduction="none")
+        logits = full_precision(output)
+        return torch.addcmul(softplus(logits), logits, x, value=-1)
 
     def expected(self, output: Tensor) -> Tensor:
         return output.sigmoid()
@@ -79,7 +80,7 @@ class Bernoulli(Likelihood):
         return x.new_zeros(())
 
     def draw(self, output: Tensor) -> Tensor:
-        return (torch.rand_like(output) < output.sigmoid()).to(output.dtype)
+        return chance_like(output.sigmoid(), output)
 
 
 class Mixed(Likelihood):
@@ -94,9 +95,10 @@ class Mixed(Likelihood):
         sizes = [1] * numbers + list(category_sizes)
         self.columns = len(sizes)
         # For each input, the column that it belongs to.
-        column = torch.tensor([k for k, size in enumerate(sizes) for _ in range(size)])
-        self.register_buffer("column", column, persistent=False)
-        self.register_buffer("is_number", column < numbers, persistent=False)
+        column = [k for k, size in enumerate(sizes) for _ in range(size)]
+        self.register_buffer("column", torch.tensor(column), persistent=False)
+        is_number = torch.tensor([k < numbers for k in column])
+        self.register_buffer("is_number", is_number, persistent=False)
 
     def _below_peak(self, output: Tensor) -> Tensor:
         """Each output less the largest of its column."""
@@ -123,7 +125,7 @@ class Mixed(Likelihood):
         return torch.where(self.is_number, mean, mean.clamp_min(MIN_RATE**2).log())
 
     def energy(self, x: Tensor) -> Tensor:
-        return super().energy(x) * self.is_number
+        return super().energy(x * self.is_number)
 
     def draw(self, output: Tensor) -> Tensor:
         # The largest logit under Gumbel noise is a draw from the softmax.

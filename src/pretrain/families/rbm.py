@@ -10,8 +10,10 @@ from torch.nn import functional as F
 from pretrain.errors import UserError
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Span, Terms
-from pretrain.families.likelihood import LikelihoodName, full_precision
+from pretrain.families.likelihood import LikelihoodName, exact, full_precision
 from pretrain.families.one_block import OneBlock
+from pretrain.nets.activations import softplus
+from pretrain.nets.noise import chance_like
 
 SAMPLING_STEPS = 500
 
@@ -31,6 +33,7 @@ class RestrictedBoltzmannMachine(OneBlock, Autoencoder):
 
     skips_norm = True
     loss_measures_fit = False
+    # The persistent chains' hidden units.
     chain: Tensor
 
     def __init__(self, span: Span, settings: Settings) -> None:
@@ -47,40 +50,50 @@ class RestrictedBoltzmannMachine(OneBlock, Autoencoder):
     @property
     def visible_bias(self) -> Tensor:
         bias = self.decoder.mirrors[0].bias.flatten()
-        return bias.repeat_interleave(self.weight.shape[1] // len(bias))
+        return (
+            bias if self.whole_rows else bias.repeat_interleave(self.weight[0].numel() // len(bias))
+        )
 
     def hidden_input(self, visible: Tensor) -> Tensor:
         return full_precision(F.linear(visible, self.weight, self.block.linear.bias))
 
     def visible_input(self, hidden: Tensor) -> Tensor:
-        return full_precision(hidden @ self.weight) + self.visible_bias
+        return full_precision(F.linear(hidden, self.weight.T, self.visible_bias))
 
-    def free_energy(self, visible: Tensor) -> Tensor:
-        hidden = self.hidden_input(visible)
-        from_hidden = F.softplus(hidden) if self.binary else hidden.square() / 2
-        from_visible = self.likelihood.energy(visible) - visible * self.visible_bias
-        return from_visible.sum(1) - from_hidden.sum(1)
+    def free_energy(self, visible: Tensor, hidden_input: Tensor) -> Tensor:
+        from_hidden = softplus(hidden_input) if self.binary else hidden_input.square() / 2
+        with exact():
+            from_visible = self.likelihood.energy(visible) - visible @ self.visible_bias
+        return from_visible - from_hidden.sum(1)
 
     @torch.no_grad()
-    def gibbs(self, visible: Tensor, steps: int) -> Tensor:
-        for _ in range(steps):
-            hidden = self.hidden_input(visible)
-            if self.binary:
-                hidden = (torch.rand_like(hidden) < hidden.sigmoid()).to(hidden.dtype)
-            else:
-                hidden = hidden + torch.randn_like(hidden)
+    def draw_hidden(self, hidden_input: Tensor) -> Tensor:
+        if self.binary:
+            return chance_like(hidden_input.sigmoid(), hidden_input)
+        return hidden_input + torch.randn_like(hidden_input)
+
+    @torch.no_grad()
+    def gibbs(self, hidden: Tensor, steps: int) -> Tensor:
+        """The visible units, `steps` draws of them after `hidden`."""
+        visible = self.likelihood.draw(self.visible_input(hidden))
+        for _ in range(steps - 1):
+            hidden = self.draw_hidden(self.hidden_input(visible))
             visible = self.likelihood.draw(self.visible_input(hidden))
         return visible
 
     def loss(self, batch: Batch) -> Terms:
         data = self.vectors(batch.x)
+        from_data = self.hidden_input(data)
         persists = self.settings.persistent and self.training
         if persists and not len(self.chain):
-            self.chain = data.clone()
-        chain = self.gibbs(self.chain if persists else data, self.settings.steps)
+            self.chain = self.draw_hidden(from_data)
+        start = self.chain if persists else self.draw_hidden(from_data)
+        fantasy = self.gibbs(start, self.settings.steps)
+        from_fantasy = self.hidden_input(fantasy)
         if persists:
-            self.chain.copy_(chain)
-        return {"free_energy_gap": self.free_energy(data).mean() - self.free_energy(chain).mean()}
+            self.chain.copy_(self.draw_hidden(from_fantasy))
+        gaps = self.free_energy(data, from_data) - self.free_energy(fantasy, from_fantasy)
+        return {"free_energy_gap": gaps.mean()}
 
     def rebuild(self, vectors: Tensor) -> Tensor:
         hidden = self.block.activation.apply(self.hidden_input(vectors))
@@ -90,4 +103,5 @@ class RestrictedBoltzmannMachine(OneBlock, Autoencoder):
         start = self.likelihood.draw(self.visible_bias.expand(count, -1))
         if not self.whole_rows:
             raise UserError("this model describes patches, not images; train it with net=mlp")
-        return self.rebuild(self.gibbs(start, SAMPLING_STEPS)).view(count, *self.block.in_shape)
+        visible = self.gibbs(self.draw_hidden(self.hidden_input(start)), SAMPLING_STEPS)
+        return self.rebuild(visible).view(count, *self.block.in_shape)

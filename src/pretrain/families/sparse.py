@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
-from torch.nn import functional as F
 
 from pretrain.errors import UserError
 from pretrain.families.ae import Autoencoder
@@ -147,5 +146,7 @@ def winner_take_all(code: Tensor, lifetime: Callable[[Tensor], Tensor]) -> Tenso
     """Keep each map's peak, then let `lifetime` choose among the peaks, given as (rows, units)."""
     if code.dim() == 2:
         return lifetime(code)
-    peaks, where = F.max_pool2d(code, code.shape[2:], return_indices=True)
-    return F.max_unpool2d(lifetime(peaks.flatten(1)).view_as(peaks), where, code.shape[2:])
+    places = code.movedim(1, -1).flatten(1, 2)
+    peaks, where = places.max(1, keepdim=True)
+    kept = torch.zeros_like(places).scatter_(1, where, lifetime(peaks[:, 0])[:, None])
+    return kept.unflatten(1, code.shape[2:]).movedim(-1, 1)

@@ -13,6 +13,7 @@ from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Family, Span, Terms, batch_loss, per_row
 from pretrain.families.exhibits import ACROSS, Exhibit, Pictures, Series
 from pretrain.families.likelihood import full_precision, gaussian_nll
+from pretrain.nets.noise import chance_like
 
 # A latent unit is active if its mean varies this much over the rows (Burda et al. 2015).
 ACTIVE_VARIANCE = 0.01
@@ -105,7 +106,7 @@ class VariationalAutoencoder(Autoencoder):
     def observed(self, x: Tensor) -> Tensor:
         """With `binarise`, each pixel is drawn afresh from its grey level."""
         if self.settings.binarise and self.span.start == 0:
-            return (torch.rand_like(x) < x).to(x.dtype)
+            return chance_like(x, x)
         return x
 
     def loss(self, batch: Batch) -> Terms:

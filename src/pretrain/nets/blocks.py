@@ -13,9 +13,12 @@ from torch.nn import functional as F
 
 from pretrain.errors import UserError
 from pretrain.nets.activations import ACTIVATIONS
-from pretrain.nets.pooling import Pooling, Unpool, hard_pool, upsample
+from pretrain.nets.pooling import Pooling, Unpool, hard_pool, max_pool, upsample
 
 Shape = tuple[int, ...]
+
+VECTOR_CHANNELS = 16
+MIN_ROWWISE_VALUES = 2**16
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,7 @@ class Conv(Block):
 
     def pre_activation(self, x: Tensor) -> Tensor:
         z = self.linear(x)
-        return self.norm(F.max_pool2d(z, self.spec.pool) if self.spec.pool > 1 else z)
+        return self.norm(max_pool(z, self.spec.pool) if self.spec.pool > 1 else z)
 
     def pooled(self, x: Tensor, pooling: Pooling = hard_pool) -> tuple[Tensor, Unpool | None]:
         return pooling(self.linear(x), self.spec.pool)
@@ -129,7 +132,7 @@ class Conv(Block):
 
     def transpose(self, code: Tensor, weight: Tensor, unpool: Unpool | None = None) -> Tensor:
         maps = unpool(code) if unpool else upsample(code, self.spec.pool, self.in_shape[1:])
-        return F.conv_transpose2d(maps, weight, padding=weight.shape[-1] // 2)
+        return transposed_convolution(maps, weight)
 
     def patches(self, x: Tensor, per_row: int | None = None) -> Tensor:
         size, (_, height, width) = self.spec.kernel, self.in_shape
@@ -140,3 +143,18 @@ class Conv(Block):
         return windows[
             rows, torch.randint_like(rows, height), torch.randint_like(rows, width)
         ].flatten(1)
+
+
+def transposed_convolution(maps: Tensor, weight: Tensor) -> Tensor:
+    """Padded to keep the size.
+
+    A CPU computes 16 output channels in the time of one. So for an image's few channels, each row
+    of the kernel gets channels of its own, and those are then shifted and added.
+    """
+    _, channels, size, _ = weight.shape
+    if channels * size > VECTOR_CHANNELS or not maps.is_cpu or maps.numel() < MIN_ROWWISE_VALUES:
+        return F.conv_transpose2d(maps, weight, padding=size // 2)
+    kernel_rows = weight.flatten(1, 2)[:, :, None].contiguous(memory_format=torch.channels_last)
+    parts = F.conv_transpose2d(maps, kernel_rows, padding=(0, size // 2)).flatten(2)
+    # Folding a column of the kernel is that sum.
+    return F.fold(parts, maps.shape[2:], (size, 1), padding=(size // 2, 0))

@@ -64,7 +64,9 @@ class Network(nn.Module):
     def __init__(self, stack: Stack, outputs: int) -> None:
         super().__init__()
         self.stack = stack
-        self.head = nn.utils.skip_init(nn.Linear, math.prod(stack.out_shape), outputs)
+        # Seeded only to leave the caller's generator as it was.
+        with seeded(0):
+            self.head = nn.Linear(math.prod(stack.out_shape), outputs)
         # A random head would send random gradients through the pretrained blocks.
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)

@@ -12,6 +12,9 @@ from pretrain.config import StageConfig
 from pretrain.families.base import Terms
 
 WARM_UP = 0.2
+# About as many tensors as one launch of a fused kernel takes.
+SLICES = 28
+MIN_SLICE = 4096
 
 
 class Optimiser:
@@ -63,6 +66,10 @@ class Optimiser:
     def _update(self, parameters: list[Any], lr: Tensor, decay: float) -> None:
         gradients: list[Any] = [parameter.grad for parameter in parameters]
         first, *others = map(list, zip(*(self.moments[p] for p in parameters), strict=True))
+        if lr.is_cuda:
+            parameters, gradients, first, *others = map(
+                _sliced, (parameters, gradients, first, *others)
+            )
         momentum = self.settings.momentum
         options: Any = {"lr": lr, "weight_decay": decay, "maximize": False}
         if self.settings.optimizer == "sgd":
@@ -73,6 +80,14 @@ class Optimiser:
             options |= {"beta1": momentum, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
             steps = [self.steps] * len(parameters)
             torch._fused_adamw_(parameters, gradients, first, others[0], [], steps, **options)
+
+
+def _sliced(tensors: list[Any]) -> list[Any]:
+    """The fused kernels give each 65,536 values one of a GPU's processors; slices get one each."""
+    size = max(MIN_SLICE, sum(tensor.numel() for tensor in tensors) // SLICES)
+    # A multiple of four keeps the slices aligned for vector loads.
+    size -= size % 4
+    return [part for t in tensors for part in t.as_strided([t.numel()], [1]).split(size)]
 
 
 def weights(module: nn.Module) -> list[nn.Parameter]:

@@ -12,6 +12,7 @@ from pretrain.config import (
     StageName,
 )
 from pretrain.data.dataset import Dataset
+from pretrain.data.hints import NO_HINTS
 from pretrain.errors import UserError
 from pretrain.nets.stack import Stack
 from pretrain.training import hardware
@@ -52,14 +53,14 @@ def resolve(config: RunConfig, data: Dataset) -> RunConfig:
     return config
 
 
-def stage_precision(config: RunConfig, place: Place, blocks: Stack) -> str:
-    """`mixed` looks at the stage alone, so that a block's weights depend on none above it."""
+def stage_precision(config: RunConfig, place: Place, stack: Stack) -> str:
+    """`mixed` looks at no block above the stage's, so that none changes the weights below it."""
     if config.precision != "mixed":
         return config.precision
     rows = getattr(config, place.section).batch_size
     if place.section == "finetune" and config.finetune.self_trains:
         rows += config.finetune.unlabelled_batch_size
-    return "bf16" if rows * _multiply_adds(blocks) >= BF16_WORK else "fp32"
+    return "bf16" if rows * _multiply_adds(stack.part(0, place.block)) >= BF16_WORK else "fp32"
 
 
 def pretraining_rows(data: Dataset) -> int:
@@ -106,7 +107,7 @@ def _resolve_stages(config: RunConfig, data: Dataset) -> list[StageName]:
 
 def _resolve_hints(hints: HintsConfig, flips: bool, data: Dataset) -> HintsConfig:
     if not data.images:
-        return HintsConfig(shift=0, rotate=0, scale=0, flip=False)
+        return NO_HINTS
     if hints.flip is True and not flips:
         raise UserError("a mirror image may have another label; if it cannot, set data.flips=true")
     return hints.but(flip=flips) if hints.flip == "auto" else hints

@@ -66,7 +66,7 @@ def stage_key(model: Pretrained, place: Place, config: RunConfig, data: Dataset)
         family and (family.settings, family.span.outputs, sources.code_digest(family)),
         getattr(config, place.section),
         uses_hints(config, place) and config.hints,
-        stage_precision(config, place, blocks),
+        stage_precision(config, place, model.stack),
         hardware.identity(config),
         sources.package_digest(),
     )
@@ -81,7 +81,7 @@ def _train_stage(
     checkpoint: Checkpoint,
 ) -> StageRecord:
     family, streams = model.families[place], Streams.of(config, place.section, place.block)
-    precision = stage_precision(config, place, family.span.blocks)
+    precision = stage_precision(config, place, model.stack)
     fitted, held = unlabelled_rows(config, data)
     below = model.stack.part(0, family.span.start)
     varies = uses_hints(config, place)

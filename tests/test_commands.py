@@ -7,6 +7,7 @@ import pytest
 from helpers import QUICK, read_csv, same, weights
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from pretrain.compose import from_yaml, to_yaml
 from pretrain.studies import run as run_module
 
 STUDY = (*QUICK, "seeds=2", "baselines=false")
@@ -31,6 +32,12 @@ def test_the_saved_config_replays_the_run_from_a_moved_folder(command, tmp_path)
     second = command("run", "--config", str(moved / "config.yaml"))
     assert same(weights(moved), weights(second.folder))
     assert (moved / "config.yaml").read_text() == (second.folder / "config.yaml").read_text()
+
+
+def test_saved_settings_come_back_as_they_were(tmp_path):
+    values = {"names": ["1e3", "-1.5E2", "1_0", "007", "no", "null", "${x}", "é"], "lr": 1e-5}
+    (tmp_path / "a.yaml").write_text(to_yaml(values), "utf-8")
+    assert from_yaml(tmp_path / "a.yaml") == values
 
 
 @pytest.mark.parametrize("name", ["a, b=(c) [d] é", "1.10", "it's ${x} & #1;", "[/bold]"])
@@ -118,8 +125,8 @@ def test_help_and_mistyped_keys_do_not_import_torch(arguments):
 
 
 def test_a_grid_finishes_its_valid_jobs_and_shows_every_error(command):
-    done = command("run", "-m", *QUICK, "family.noise=0.1,2,0.3,loud")
-    assert done.status == 2
+    done = command("run", "-m", *QUICK, "family.noise=0.1,2,0.3,loud", "report=true")
+    assert (done.status, done.out.count("Job 3 refused")) == (2, 1)
     assert "Job 1 refused: layerwise, block 1: family.noise=2" in done.out
     assert "Job 3 refused: family.noise=loud" in done.out
     jobs = read_csv(done.folder / "runs.csv")

@@ -17,7 +17,7 @@ def settings(*overrides):
 
 @pytest.mark.parametrize("forks", [True, False], ids=["forked", "spawned"])
 def test_two_workers_give_the_results_of_one(forks, command, monkeypatch):
-    arguments = ("compare", *STUDY, *fickle(), f"baselines={forks}")
+    arguments = ("compare", *STUDY, *fickle(), f"baselines={forks}", "labels=20")
     one = command(*arguments, "workers=1")
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: not forks)
     two = command(*arguments, "workers=2")

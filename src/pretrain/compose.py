@@ -198,6 +198,15 @@ def from_yaml(path: Path) -> Any:
         raise UserError(f"{path} is damaged") from error
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes text such as 1e3, which OmegaConf reads as a number. Far faster than OmegaConf's."""
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?[\d_.]+[eE][-+]?\d+$"), list("-+.0123456789")
+)
+
+
 def to_yaml(values: Mapping[str, Any]) -> str:
     """YAML from which Hydra composes the same values again."""
 
@@ -208,7 +217,7 @@ def to_yaml(values: Mapping[str, Any]) -> str:
             return [escaped(item) for item in value]
         return escape(value) if isinstance(value, str) else value
 
-    return OmegaConf.to_yaml(escaped(values))
+    return yaml.dump(escaped(values), Dumper=_Dumper, allow_unicode=True, sort_keys=False)
 
 
 def _protect(override: str) -> str:

@@ -1,7 +1,7 @@
 """Results in the terminal. Names and paths are printed as text, never as markup."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -143,22 +143,25 @@ def show_blocks(blocks: Mapping[bool, int]) -> None:
         say(f"Pretrained blocks: {blocks[False]:,} trained, {blocks[True]:,} from the cache")
 
 
-def show_saved(
-    folder: Path, report: bool, data: Dataset | None = None, unchanged: bool = False
-) -> None:
-    if report and unchanged and (folder / REPORT).exists():
-        say(f"Report: {folder / REPORT}")
-    elif report:
-        show_report(folder, data)
+def show_saved(folder: Path) -> None:
     say(f"Saved in {folder}")
 
 
-def show_report(folder: Path, data: Dataset | None = None, imports: Sequence[str] = ()) -> None:
-    # Here, so that report=false does not pay for importing matplotlib.
-    from pretrain.reports.page import write_report
+def show_report(
+    folder: Path,
+    told: Collection[str] = (),
+    data: Dataset | None = None,
+    imports: Sequence[str] = (),
+    unchanged: bool = False,
+) -> None:
+    """Write the report, and print those of its warnings that repeat nothing in `told`."""
+    if not (unchanged and (folder / REPORT).exists()):
+        # Here, so that report=false does not pay for importing matplotlib.
+        from pretrain.reports.page import write_report
 
-    for warning in write_report(folder, data, imports):
-        say(f"Warning: {warning}")
+        for warning in write_report(folder, data, imports):
+            if not any(text and text in warning for text in told):
+                say(f"Warning: {warning}")
     say(f"Report: {folder / REPORT}")
 
 

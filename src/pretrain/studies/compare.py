@@ -59,7 +59,11 @@ def run_study(study: StudyConfig, arms: Sequence[Arm]) -> int:
             comparison.run(workers, tuning.winners(workers, data))
         failed = _conclude(comparison, arms, about, folder)
         console.show_blocks(workers.blocks)
-        console.show_saved(folder, base.report)
+        console.show_saved(folder)
+        if base.report:
+            console.show_report(
+                folder, [text.removeprefix("failed: ") for _, text in comparison.remarks()]
+            )
     return int(failed)
 
 

@@ -21,7 +21,7 @@ from pretrain.studies.workers import Workers
 from pretrain.training import plan
 
 # For the time left: a classical model takes about as long as this many steps.
-BASELINE_STEPS = 30
+BASELINE_STEPS = 100
 # The settings of an arm at a budget, or the reason why it has none.
 Configs = Mapping[tuple[str, int], RunConfig | RunFailed]
 

@@ -57,7 +57,9 @@ def run_grid(composer: Composer, grid: Grid, where: WorkersConfig) -> int:
                 rows.add(number, outcome)
         console.show_grid(rows.listed())
         console.show_blocks(workers.blocks)
-        console.show_saved(folder, first.get("report", True))
+        console.show_saved(folder)
+        if first.get("report", True):
+            console.show_report(folder, [row.get("problem", "") for row in rows.listed()])
     statuses = {row["status"] for row in rows.listed()}
     return 1 if "failed" in statuses else 2 if "refused" in statuses else 0
 

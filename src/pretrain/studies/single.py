@@ -23,4 +23,8 @@ def run_once(config: RunConfig) -> None:
         except RunFailed as error:
             raise RunFailed(f"{error}; the last good weights are in {folder}") from error
         console.show_run(outcome.result, config.score_on)
-        console.show_saved(folder, config.report, data, unchanged=bool(earlier))
+        console.show_saved(folder)
+        if config.report:
+            console.show_report(
+                folder, console.notes(outcome.result), data, unchanged=bool(earlier)
+            )

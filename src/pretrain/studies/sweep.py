@@ -2,8 +2,9 @@
 
 import itertools
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pretrain.compose import to_yaml
 from pretrain.config import RunConfig
@@ -49,7 +50,7 @@ def run_sweep(sweep: SweepConfig, base: RunConfig, tunable: Tunable, fixed: Sequ
             conduct([search], workers)
             best = search.best
             config = placement.resolve(bench.start(search.config(best))[0], data)
-            _make_way(folder, config)
+            _make_way(folder, placement.identity(config))
             run = Run(f"trial {best.number}, in full", config, folder / "best", search.steps)
             [(_, outcome)] = itertools.chain(*workers.run([run]))
         if outcome.result["status"] != "done":
@@ -61,14 +62,16 @@ def run_sweep(sweep: SweepConfig, base: RunConfig, tunable: Tunable, fixed: Sequ
         write_json(folder / "best.json", winner | {"validation": best.score} | tested)
         console.show_sweep(search.rows(), winner | tested, about, sweep.trials)
         console.show_blocks(workers.blocks)
-        console.show_saved(folder, base.report)
+        console.show_saved(folder)
+        if base.report:
+            console.show_report(folder, [trial.problem for trial in search.trials])
     return 0
 
 
-def _make_way(folder: Path, winner: RunConfig) -> None:
+def _make_way(folder: Path, winner: Mapping[str, Any]) -> None:
     """If more trials have found another winner, keep the former one under another name."""
     best = folder / "best"
     earlier = started(best).get("settings")
-    if earlier and earlier != winner.essentials():
+    if earlier and any(earlier[key] != value for key, value in winner.items()):
         names = (folder / f"former-best-{count}" for count in itertools.count(1))
         best.rename(next(name for name in names if not name.exists()))

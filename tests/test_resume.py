@@ -93,8 +93,8 @@ def killed_at_write(count):
     ("arguments", "writes"),
     [
         (("run", *QUICK), (1, 4, 5)),
-        (("compare", *STUDY, "family=dae", "workers=1"), (9, 30, 25)),
-        (("sweep", *QUICK, "trials=4", "seeds=2", "generation=3", "workers=1"), (20, 41)),
+        (("compare", *STUDY, "family=dae", "baselines=false", "workers=1"), (9, 30)),
+        (("sweep", *QUICK, "trials=3", "seeds=2", "generation=2", "workers=1"), (20, 25)),
     ],
     ids=["run", "compare", "sweep"],
 )

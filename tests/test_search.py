@@ -48,7 +48,9 @@ def test_the_winner_is_the_best_on_validation_rows_and_its_command_repeats_it(co
 
 
 def test_workers_an_extension_and_the_test_labels_change_no_trial(command, digits, monkeypatch):
-    search = (*SWEEP, "family=none", "finetune.lr=tag(log,interval(1e-4,0.1))", "generation=4")
+    # The first trial takes a single step, so later ones must beat it.
+    space = ("finetune.epochs=0.1", "finetune.epochs=interval(0.1,10)")
+    search = (*SWEEP, "family=none", *space, "generation=4")
     whole = command(*search, "trials=10", "workers=2")
     shuffled = Split(digits.test.rows, digits.test.targets[torch.randperm(len(digits.test.rows))])
     monkeypatch.setattr(load, "load_named", lambda *_: replace(digits, test=shuffled))

@@ -31,7 +31,7 @@ def prompt_requeues():
 
     def release():
         held = []
-        while not over.wait(1):
+        while not over.wait(0.5):
             for job in held:
                 slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
             listed = slurm("squeue", "--noheader", "--array", "--format=%i:%r")

@@ -58,7 +58,7 @@ class RestrictedBoltzmannMachine(OneBlock, Autoencoder):
         return full_precision(F.linear(visible, self.weight, self.block.linear.bias))
 
     def visible_input(self, hidden: Tensor) -> Tensor:
-        return full_precision(F.linear(hidden, self.weight.T, self.visible_bias))
+        return full_precision(hidden @ self.weight) + self.visible_bias
 
     def free_energy(self, visible: Tensor, hidden_input: Tensor) -> Tensor:
         from_hidden = softplus(hidden_input) if self.binary else hidden_input.square() / 2
@@ -83,17 +83,19 @@ class RestrictedBoltzmannMachine(OneBlock, Autoencoder):
 
     def loss(self, batch: Batch) -> Terms:
         data = self.vectors(batch.x)
-        from_data = self.hidden_input(data)
         persists = self.settings.persistent and self.training
-        if persists and not len(self.chain):
-            self.chain = self.draw_hidden(from_data)
-        start = self.chain if persists else self.draw_hidden(from_data)
-        fantasy = self.gibbs(start, self.settings.steps)
-        from_fantasy = self.hidden_input(fantasy)
+        with torch.no_grad():
+            if not (persists and len(self.chain)):
+                start = self.draw_hidden(self.hidden_input(data))
+                self.chain = start if persists else self.chain
+            fantasy = self.gibbs(self.chain if persists else start, self.settings.steps)
+        # One product serves both, and one more gives the whole gradient.
+        both = torch.cat([data, fantasy])
+        hidden_input = self.hidden_input(both)
         if persists:
-            self.chain.copy_(self.draw_hidden(from_fantasy))
-        gaps = self.free_energy(data, from_data) - self.free_energy(fantasy, from_fantasy)
-        return {"free_energy_gap": gaps.mean()}
+            self.chain.copy_(self.draw_hidden(hidden_input[len(data) :]))
+        of_data, of_fantasy = self.free_energy(both, hidden_input).view(2, -1).mean(1)
+        return {"free_energy_gap": of_data - of_fantasy}
 
     def rebuild(self, vectors: Tensor) -> Tensor:
         hidden = self.block.activation.apply(self.hidden_input(vectors))

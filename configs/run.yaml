@@ -44,6 +44,7 @@ report: true
 
 layerwise: &pretraining
   epochs: auto
+  steps: null
   effort: 4
   batch_size: 64
   optimizer: adam

@@ -3,12 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import pytest
-
-
-@pytest.fixture(autouse=True)
-def _scripts(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "scripts")
 
 
 def test_the_benchmark_gives_every_contender_the_same_steps(monkeypatch, tmp_path, capsys):

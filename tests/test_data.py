@@ -89,6 +89,14 @@ def test_scaling_and_flipping():
     assert 150 < (across < 0).sum() < 250
 
 
+def test_a_share_of_the_images_stays_clean():
+    images = torch.rand(2000, 3, 6, 6)
+    strong = {"elastic": 0.1, "crop": 0.5, "colour": 0.5, "cutout": 0.5, "clean": 0.3}
+    settings = HintsConfig(shift=0.1, rotate=20, scale=0.1, flip=False, **strong)
+    changes = (apply_hints(images, settings, stream(0)) - images).abs().amax((1, 2, 3))
+    assert (changes < 1e-4).float().mean().item() == pytest.approx(0.3, abs=0.03)
+
+
 def test_a_crop_enlarges_and_stays_inside_the_image():
     ramp = torch.linspace(0, 1, 200).expand(300, 1, 4, 200)
     settings = HintsConfig(shift=0, rotate=0, scale=0, flip=False, crop=0.6)

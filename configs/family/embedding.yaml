@@ -2,12 +2,15 @@
 family:
   _target_: pretrain.families.embedding.Embedding
   loss: contrastive
-  neighbours: 5
+  neighbours: auto
   own_share: 0.2
   rebuilds: 2
-  noise: 0.1
+  noise: auto
+  crop: auto
+  colour: auto
+  hidden: auto
   projection: 64
-  temperature: 0.5
+  temperature: auto
   margin: 2
 
 stages: [unrolled, finetune]
@@ -17,6 +20,7 @@ layerwise:
 
 unrolled:
   effort: 15
+  weight_decay: 0.3
   hints: true
 
 finetune:

@@ -7,6 +7,7 @@ family:
   kl_weight: 1
   min_variance: 0.01
   importance_samples: 50
+  binarise: false
 
 stages: [unrolled, finetune]
 

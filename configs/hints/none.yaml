@@ -6,3 +6,4 @@ elastic: 0
 crop: 0
 colour: 0
 cutout: 0
+clean: 0

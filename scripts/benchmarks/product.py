@@ -121,6 +121,7 @@ def study_arguments(variant: str, study: Study, out: Path) -> list[str]:
     digits = {"data": "digits", "net": "conv", "net.batch_norm": True, "net.pool": 2}
     digits |= {"net.kernel": study.kernel, "hints": "affine", "hints.flip": False}
     digits |= {f"hints.{key}": getattr(study, key) for key in ("shift", "rotate", "scale")}
+    digits |= {f"hints.{key}": 0 for key in ("elastic", "crop", "colour", "cutout", "clean")}
     pretraining = study.pretraining_epochs, study.pretraining_batch, study.pretraining_lr
     finetune = study.finetune_epochs, study.finetune_batch, study.finetune_lr
     settings = {

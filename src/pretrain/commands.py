@@ -10,6 +10,7 @@ from pretrain.compose import CONFIGS, Composer, key_of, to_yaml
 from pretrain.config import UseConfig
 from pretrain.errors import UserError
 from pretrain.studies.arms import compose_study, with_lists
+from pretrain.studies.recipes import one_arm
 from pretrain.studies.settings import SweepConfig, WorkersConfig
 from pretrain.studies.space import compose_sweep, split_space
 
@@ -30,6 +31,8 @@ def dispatch(options: Namespace) -> int:
     ):
         # The stack is pretrained already, so unless told otherwise it is only fine-tuned.
         overrides = ["family=none", *overrides]
+    if command == "run":
+        overrides = one_arm(composer, overrides)
 
     if options.cfg:
         return _show(composer, overrides, searches=command in ("compare", "sweep"))

@@ -80,10 +80,11 @@ class HintsConfig(Section):
     crop: Fraction = 0
     colour: Fraction = 0
     cutout: Fraction = 0
+    clean: Fraction = 0
 
     @property
     def active(self) -> bool:
-        return any(vars(self).values())
+        return any(vars(self.but(clean=0)).values())
 
 
 class FamilyConfig(Section):
@@ -96,6 +97,7 @@ class FamilyConfig(Section):
 
 class StageConfig(Section):
     epochs: PositiveFloat | Auto
+    steps: PositiveInt | None = None
     effort: PositiveFloat
     batch_size: PositiveInt
     optimizer: Literal["adam", "sgd"]

@@ -15,39 +15,41 @@ NO_HINTS = HintsConfig(shift=0, rotate=0, scale=0, flip=False)
 
 
 def apply_hints(images: Tensor, hints: HintsConfig, generator: torch.Generator | None) -> Tensor:
-    """Each image gets its own uniform draws."""
+    """Each image gets its own uniform draws. The share `clean` is at most flipped."""
+    count, channels, height, width = images.shape
 
-    def draw(*shape: int) -> Tensor:
-        return images.new_empty(shape).uniform_(-1, 1, generator=generator)
+    def uniform(*shape: int) -> Tensor:
+        return images.new_empty(count, *shape).uniform_(-1, 1, generator=generator)
 
-    count = len(images)
+    flips, chances = uniform(2).T
+    changed = (chances >= 2 * hints.clean - 1).to(images.dtype).view(count, 1, 1)
     with torch.autocast(images.device.type, enabled=False):
-        terms = _affine(images, hints, draw(6, count))
+        terms = _affine(images, hints, flips, (uniform(1, 5) * changed)[:, 0].T)
         if hints.elastic:
-            terms = torch.cat([terms, 2 * hints.elastic * draw(count, 2, WAVES**2)], dim=2)
-        height, width = images.shape[2:]
+            terms = torch.cat([terms, uniform(2, WAVES**2) * (2 * hints.elastic * changed)], dim=2)
         basis = _basis(height, width, images.device)[: terms.shape[2]].to(images.dtype)
         grid = (terms @ basis).view(count, 2, height, width).movedim(1, -1)
         images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
     if hints.colour:
-        images = _recolour(images, hints.colour * draw(4, count, images.shape[1], 1, 1))
+        changes = uniform(4, channels) * (hints.colour * changed)
+        images = _recolour(images, changes.transpose(0, 1)[..., None, None])
     if hints.cutout:
-        offsets = (basis[:2] - draw(count, 2, 1)).abs()
-        images = images * (offsets.amax(1) > hints.cutout).view(count, 1, height, width)
+        offsets = (basis[:2] - uniform(2, 1)).abs().amax(1, keepdim=True)
+        images = images * (offsets >= hints.cutout * changed).view(count, 1, height, width)
     return images
 
 
-def _affine(images: Tensor, hints: HintsConfig, draws: Tensor) -> Tensor:
+def _affine(images: Tensor, hints: HintsConfig, flips: Tensor, draws: Tensor) -> Tensor:
     """Where each pixel is read from, as (images, 2, 3)."""
     angle = draws[0] * math.radians(hints.rotate)
     zoom = 1 + draws[1] * hints.scale
     # Grid coordinates run from -1 to 1 on both axes, whatever their lengths.
     reach: Tensor | float = 2 * hints.shift
     if hints.crop:
-        kept = 1 - hints.crop * draws[5].abs()
+        kept = 1 - hints.crop * draws[2].abs()
         zoom, reach = zoom / kept, reach + 1 - kept
     cos, sin = angle.cos() / zoom, angle.sin() / zoom
-    side = torch.where(draws[2] < 0, -1, 1) if hints.flip else 1
+    side = torch.where(flips < 0, -1, 1) if hints.flip else 1
     across, down = draws[3:5] * reach
     aspect = images.shape[2] / images.shape[3]
     entries = [side * cos, -sin * aspect, across, side * sin / aspect, cos, down]

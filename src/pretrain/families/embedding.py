@@ -1,7 +1,7 @@
 """Semi-supervised embedding: neighbours, and views of one row, get similar codes."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -14,9 +14,21 @@ from pretrain.families.base import Batch, Family, Span, Terms
 from pretrain.families.likelihood import exact, full_precision
 from pretrain.families.neighbours import nearest_neighbours, principal_coordinates
 from pretrain.nets.noise import chance, chance_like, chance_patches, masked
-from pretrain.schema import Fraction
+from pretrain.schema import Auto, Fraction
 
 PATCHES_PER_SIDE = 3
+FOR_OTHERS = {
+    "neighbours": 5,
+    "noise": 0.1,
+    "temperature": 0.5,
+    "hidden": 0,
+    "crop": 0,
+    "colour": 0,
+}
+FOR_GREY_IMAGES = FOR_OTHERS | {"neighbours": 15}
+# Photographs that are near in pixels share a background more often than a subject.
+FOR_COLOUR_IMAGES = {"neighbours": 0, "noise": 0, "temperature": 0.2, "hidden": 256}
+FOR_COLOUR_IMAGES |= {"crop": 0.5, "colour": 0.5}
 
 
 class Embedding(Family):
@@ -25,26 +37,33 @@ class Embedding(Family):
     margin       ‖fᵢ − fⱼ‖² for a pair, max(0, m − ‖fᵢ − fₖ‖)² for a random k (Weston et al. 2008);
     contrastive  the cross-entropy of finding the partner in the batch by cosine (Chen et al. 2020).
 
-    f is a normalised linear projection of the code. The first graph is of the inputs' principal
+    f is a normalised projection of the code. The first graph is of the inputs' principal
     components, and each of `rebuilds` later ones of the projections.
     """
 
     class Settings(Family.Settings):
         loss: Literal["contrastive", "margin"]
-        neighbours: NonNegativeInt
+        neighbours: NonNegativeInt | Auto
         own_share: Annotated[float, Field(ge=0, le=1)]
         rebuilds: NonNegativeInt
-        noise: Fraction
+        noise: Fraction | Auto
         projection: PositiveInt
-        temperature: PositiveFloat
+        temperature: PositiveFloat | Auto
         margin: PositiveFloat
-        hidden: NonNegativeInt = 0
-        crop: Fraction = 0
-        colour: Fraction = 0
+        hidden: NonNegativeInt | Auto = 0
+        crop: Fraction | Auto = 0
+        colour: Fraction | Auto = 0
 
     graph: Tensor
 
-    def __init__(self, span: Span, settings: Settings) -> None:
+    def __init__(self, span: Span, settings: Any) -> None:
+        shape = span.blocks.in_shape
+        usual = FOR_OTHERS
+        if span.start == 0 and len(shape) == 3:
+            usual = FOR_GREY_IMAGES if shape[0] == 1 else FOR_COLOUR_IMAGES
+        settings = settings.but(
+            **{k: v for k, v in usual.items() if getattr(settings, k) == "auto"}
+        )
         super().__init__(span, settings)
         width, layers = math.prod(span.blocks.out_shape), []
         if settings.hidden:

@@ -6,7 +6,7 @@ from typing import Self
 
 from torch.utils.tensorboard import SummaryWriter
 
-from pretrain.training.loop import Monitor, Place
+from pretrain.training.job import Monitor, Place
 from pretrain.training.state import StageRecord
 
 

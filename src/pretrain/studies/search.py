@@ -42,7 +42,6 @@ RANDOM_TRIALS = 8
 # Draws that only repeat earlier trials, after which a finite space counts as exhausted.
 MAX_DRAWS = 300
 # The score that is minimised, and its name in words and its unit.
-MEASURES = {"error": ("error", "%"), "rmse": ("RMSE", ""), "squared_error": ("squared error", "")}
 
 
 @dataclass

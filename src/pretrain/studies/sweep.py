@@ -11,11 +11,12 @@ from pretrain.config import RunConfig
 from pretrain.errors import RunFailed
 from pretrain.folders import write, write_json
 from pretrain.reports import console
+from pretrain.reports.records import MEASURES
 from pretrain.studies.bench import Bench
 from pretrain.studies.jobs import Run, scores
 from pretrain.studies.placement import Placement
 from pretrain.studies.resume import as_started, occupied, started
-from pretrain.studies.search import MEASURES, Search, conduct
+from pretrain.studies.search import Search, conduct
 from pretrain.studies.settings import SweepConfig
 from pretrain.studies.space import Tunable
 from pretrain.studies.workers import Workers

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from pretrain.training import store
 from pretrain.training.checkpoints import Checkpoint
 
 ENDING = ".stage"
+ABANDONED_SECONDS = 3600
 
 
 def chain(*parts: object) -> str:
@@ -78,6 +80,11 @@ class Shelf:
 
 def _evict(folder: Path, room: float) -> None:
     """Delete the entries used longest ago, until the rest fit."""
+    for path in folder.glob(f".*{ENDING}.*partial"):
+        # What a killed process left half written.
+        with suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
+                path.unlink()
     entries = []
     for path in folder.glob(f"{'[0-9a-f]' * 40}{ENDING}"):
         with suppress(FileNotFoundError):

@@ -38,7 +38,11 @@ def usual_net(net: NetConfig, data: Dataset) -> NetConfig:
 
 def usual_stage(settings: StageConfig, rows: int) -> StageConfig:
     """About effort · √rows steps: many passes over a few rows, and at least one over many."""
-    if settings.epochs == "auto":
+    if settings.epochs == "auto" and settings.steps:
+        # Just short, since a fraction of a step is rounded up.
+        epochs = (settings.steps - 0.25) / steps_per_epoch(rows, settings.batch_size)
+        settings = settings.but(epochs=epochs)
+    elif settings.epochs == "auto":
         epochs = settings.effort * math.sqrt(rows) / steps_per_epoch(rows, settings.batch_size)
         settings = settings.but(epochs=float(max(1, round(epochs))))
     if settings.weight_decay == "auto":

@@ -12,7 +12,7 @@ from pretrain.families.base import Batch
 from pretrain.seeding import seeded
 from pretrain.training.checkpoints import Checkpoint, Curve
 from pretrain.training.hardware import autocast
-from pretrain.training.job import Job, Monitor, Place, count_steps
+from pretrain.training.job import Job, Monitor, count_steps
 from pretrain.training.optimisers import rate_share
 from pretrain.training.step import Step, build_step
 
@@ -27,8 +27,7 @@ def train(
 
     If it diverges, the modules get their last finite weights back before `RunFailed` is raised.
     """
-    place: Place = job.place
-    settings, rows = job.settings, len(job.feeds[0].rows)
+    settings, place, rows = job.settings, job.place, len(job.feeds[0].rows)
     steps, epoch_steps = count_steps(settings, rows), steps_per_epoch(rows, settings.batch_size)
     take_step = build_step(job, config, precision, steps)
     trained, period = take_step.trained, STEPS_PER_CHECK[take_step.device.type]

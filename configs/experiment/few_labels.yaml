@@ -1,0 +1,30 @@
+# @package _global_
+# MNIST from 100 labels: neighbour embedding, then labels spread over the codes, and consistency.
+defaults:
+  - override /data: mnist
+
+labels: [100, 1000]
+seeds: 5
+baselines: false
+
+net: {widths: [32, 64, 128], dense: [256], kernel: [5, 3, 3]}
+hints: {rotate: 15, scale: 0.15, elastic: 0.025, clean: 0}
+unrolled: {epochs: 8, batch_size: 96, weight_decay: 0.1}
+
+arms:
+  self-trained:
+    - family=embedding
+    - family.neighbours=15
+    - family.rebuilds=4
+    - family.noise=0.15
+    - finetune.propagation=1
+    - finetune.propagation_rounds=4
+    - finetune.consistency=1
+    - finetune.confidence=0.9
+    - finetune.steps=2500
+    - finetune.lr=3e-3
+    - finetune.encoder_lr=3e-3
+    - finetune.weight_decay=0.1
+    - finetune.dropout=0.1
+    - finetune.label_smoothing=0
+  fine-tuned: [family=embedding, family.neighbours=15, family.rebuilds=4, family.noise=0.15]

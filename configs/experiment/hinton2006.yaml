@@ -1,0 +1,18 @@
+# @package _global_
+# A deep autoencoder from stacked RBMs (Hinton and Salakhutdinov 2006). For run: it takes no labels.
+defaults:
+  - override /data: mnist
+  - override /net: mlp
+
+seeds: 3
+
+layerwise: {epochs: 5, batch_size: 128, lr: 3e-3}
+unrolled: {epochs: 100, batch_size: 256, lr: 3e-3}
+
+arms:
+  rbm:
+    - family=rbm
+    - stages=[layerwise,unrolled]
+    - net.widths=[1000,500,250,30]
+    - net.activation=[sigmoid,sigmoid,sigmoid,linear]
+  pca: [family=pca, "stages=[layerwise]", "net.widths=[30]", net.activation=linear]

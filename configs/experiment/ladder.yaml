@@ -1,0 +1,15 @@
+# @package _global_
+# The dense ladder network on 100 MNIST labels, without hints (Rasmus et al. 2015).
+defaults:
+  - override /data: mnist
+  - override /net: mlp
+  - override /hints: none
+
+labels: 100
+seeds: 3
+baselines: false
+
+net: {widths: [1000, 500, 250, 250, 250]}
+
+arms:
+  ladder: [family=ladder, finetune.steps=20000, finetune.lr=1e-2]

@@ -1,0 +1,18 @@
+# @package _global_
+# MNIST's log-likelihood, with pixels binarised afresh at each use. For run: it takes no labels.
+defaults:
+  - override /data: mnist
+  - override /net: mlp
+
+seeds: 3
+
+net: {widths: [500, 500], activation: gelu}
+unrolled: {epochs: 200, batch_size: 256, lr: 2e-3}
+
+arms:
+  vae:
+    - family=vae
+    - family.latent=40
+    - family.binarise=true
+    - family.importance_samples=5000
+    - stages=[unrolled]

@@ -1,0 +1,58 @@
+"""Every shipped experiment runs, briefly, with the digits standing in for its data."""
+
+import pytest
+import yaml
+from helpers import read_csv
+
+import reproduce
+from pretrain import cli
+from pretrain.compose import CONFIGS
+
+EXPERIMENTS = {
+    path.stem: yaml.safe_load(path.read_bytes()) for path in CONFIGS.glob("experiment/*")
+}
+SHORT = ["layerwise.epochs=0.3", "unrolled.epochs=0.3", "finetune.epochs=2", "threads=1"]
+SHORT += ["data=digits", "device=cpu", "report=false"]
+
+
+@pytest.mark.parametrize("name", sorted(EXPERIMENTS))
+def test_each_arm_runs_alone(name, command):
+    few = ["family.importance_samples=2"] * (name == "vae")
+    labels = ["labels=30"] * (name not in reproduce.UNSUPERVISED)
+    arms = list(EXPERIMENTS[name]["arms"])
+    for arm in dict.fromkeys([arms[0], arms[-1]]):
+        done = command("run", f"experiment={name}", f"arm={arm}", *SHORT, *labels, *few)
+        assert done.status == 0, done.err
+        assert done.result["test"]["rows"] == 599
+
+
+def test_a_run_takes_the_first_arm_and_budget_unless_told_otherwise(command):
+    def settings(*overrides):
+        return yaml.safe_load(command("run", "--cfg", "experiment=swwae", *overrides).out)
+
+    assert (settings()["labels"], settings()["stages"]) == (100, ["joint"])
+    chosen = settings("arm=no L2M", "labels=1000")
+    assert (chosen["labels"], chosen["family"]["mid_weight"]) == (1000, 0)
+    assert settings("arm=no L2M", "family.mid_weight=3")["family"]["mid_weight"] == 3
+    assert "choose from joint, greedy" in command("run", "experiment=swwae", "arm=x").err
+
+
+def test_steps_sets_the_length_whatever_the_budget(command):
+    for labels in (30, 100):
+        arguments = ("family=none", f"labels={labels}", "finetune.steps=7", "report=false")
+        assert command("run", *arguments).result["stages"][0]["steps"] == 7
+
+
+def test_the_script_tabulates_what_the_runs_scored(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(reproduce, "pretrain", lambda *words: cli.main(words))
+    reproduce.main(["depth", "labels=30", "seeds=2", "workers=1", *SHORT, "--out", "o"])
+    reproduce.main(["hinton2006", "seeds=2", *SHORT, "--out", "o"])
+    lines = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if line[:1] == "|"]
+    (row,) = (r for r in read_csv(tmp_path / "o/depth/summary.csv") if r["arm"] == "relu 2")
+    (shown,) = (line for line in lines if line[1] == "relu 2")
+    assert (float(shown[2]), shown[6]) == (round(float(row["mean"]), 2), "none(relu 2)")
+    assert float(shown[3][2:]) == pytest.approx(12.706 * float(row["sd"]) / 2**0.5, abs=0.01)
+    assert (tmp_path / "o/depth/depth.png").exists()
+    jobs = read_csv(tmp_path / "o/hinton2006/pca/runs.csv")
+    mean = sum(float(job["squared_error"]) for job in jobs) / 2
+    assert float(lines[-1][1]) == pytest.approx(mean, abs=0.01)

@@ -45,7 +45,7 @@ report: true
 layerwise: &pretraining
   epochs: auto
   steps: null
-  effort: 4
+  effort: auto
   batch_size: 64
   optimizer: adam
   lr: 3e-3

@@ -4,7 +4,7 @@ family:
   loss: contrastive
   neighbours: auto
   own_share: 0.2
-  rebuilds: 2
+  rebuilds: 4
   noise: auto
   crop: auto
   colour: auto
@@ -19,12 +19,12 @@ layerwise:
   hints: true
 
 unrolled:
-  effort: 15
+  effort: 20
   weight_decay: 0.3
   hints: true
 
 finetune:
-  encoder_share: 0.03
+  encoder_share: 0.002
 
 search:
   family.neighbours: tag(log, int(interval(2, 20)))

@@ -98,7 +98,7 @@ class FamilyConfig(Section):
 class StageConfig(Section):
     epochs: PositiveFloat | Auto
     steps: PositiveInt | None = None
-    effort: PositiveFloat
+    effort: PositiveFloat | Auto
     batch_size: PositiveInt
     optimizer: Literal["adam", "sgd"]
     lr: PositiveFloat

@@ -17,18 +17,17 @@ from pretrain.nets.noise import chance, chance_like, chance_patches, masked
 from pretrain.schema import Auto, Fraction
 
 PATCHES_PER_SIDE = 3
-FOR_OTHERS = {
-    "neighbours": 5,
-    "noise": 0.1,
-    "temperature": 0.5,
-    "hidden": 0,
-    "crop": 0,
-    "colour": 0,
+# What each `auto` stands for. Photographs that are near in pixels share a background more often
+# than a subject, so they are paired with views of themselves.
+USUAL = {
+    # key: on other input, on grey images, on colour images
+    "neighbours": (5, 15, 0),
+    "noise": (0.1, 0.1, 0.0),
+    "temperature": (0.5, 0.5, 0.2),
+    "hidden": (0, 256, 256),
+    "crop": (0.0, 0.0, 0.5),
+    "colour": (0.0, 0.0, 0.5),
 }
-FOR_GREY_IMAGES = FOR_OTHERS | {"neighbours": 15}
-# Photographs that are near in pixels share a background more often than a subject.
-FOR_COLOUR_IMAGES = {"neighbours": 0, "noise": 0, "temperature": 0.2, "hidden": 256}
-FOR_COLOUR_IMAGES |= {"crop": 0.5, "colour": 0.5}
 
 
 class Embedding(Family):
@@ -58,12 +57,9 @@ class Embedding(Family):
 
     def __init__(self, span: Span, settings: Any) -> None:
         shape = span.blocks.in_shape
-        usual = FOR_OTHERS
-        if span.start == 0 and len(shape) == 3:
-            usual = FOR_GREY_IMAGES if shape[0] == 1 else FOR_COLOUR_IMAGES
-        settings = settings.but(
-            **{k: v for k, v in usual.items() if getattr(settings, k) == "auto"}
-        )
+        kind = min(shape[0], 2) if span.start == 0 and len(shape) == 3 else 0
+        left_open = [key for key in USUAL if getattr(settings, key) == "auto"]
+        settings = settings.but(**{key: USUAL[key][kind] for key in left_open})
         super().__init__(span, settings)
         width, layers = math.prod(span.blocks.out_shape), []
         if settings.hidden:

@@ -36,14 +36,17 @@ def usual_net(net: NetConfig, data: Dataset) -> NetConfig:
     return net.but(batch_norm=spatial) if net.batch_norm == "auto" else net
 
 
-def usual_stage(settings: StageConfig, rows: int) -> StageConfig:
+def usual_stage(settings: StageConfig, rows: int, images: bool) -> StageConfig:
     """About effort · √rows steps: many passes over a few rows, and at least one over many."""
+    # A table's steps are cheap.
+    effort = (4 if images else 10) if settings.effort == "auto" else settings.effort
+    settings = settings.but(effort=float(effort))
     if settings.epochs == "auto" and settings.steps:
         # Just short, since a fraction of a step is rounded up.
         epochs = (settings.steps - 0.25) / steps_per_epoch(rows, settings.batch_size)
         settings = settings.but(epochs=epochs)
     elif settings.epochs == "auto":
-        epochs = settings.effort * math.sqrt(rows) / steps_per_epoch(rows, settings.batch_size)
+        epochs = effort * math.sqrt(rows) / steps_per_epoch(rows, settings.batch_size)
         settings = settings.but(epochs=float(max(1, round(epochs))))
     if settings.weight_decay == "auto":
         per_step = min(MAX_DECAY_PER_STEP, DECAY_LIFETIMES / count_steps(settings, rows))
@@ -59,7 +62,7 @@ def usual_finetune(config: RunConfig, labels: int, images: bool) -> StageConfig:
         )
     if settings.encoder_lr == "auto":
         settings = settings.but(encoder_lr=_encoder_lr(config, labels, images))
-    return usual_stage(settings, labels)
+    return usual_stage(settings, labels, images)
 
 
 def _encoder_lr(config: RunConfig, labels: int, images: bool) -> float:
@@ -68,9 +71,9 @@ def _encoder_lr(config: RunConfig, labels: int, images: bool) -> float:
         return lr
     if least == "auto":
         # On images, a pretrained stack gains as much from a high rate as the control does.
-        least = 1 if images else 0.1
+        least = 1 if images else 0.2
     # A few labels soon overwrite what a stack has learned; many can improve on it.
-    share = max(least, labels / (5000 if images else 1000))
+    share = max(least, (labels / (2500 if images else 1000)) ** 2)
     return _rounded(share * lr) if share < 1 else lr
 
 

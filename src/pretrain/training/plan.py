@@ -41,7 +41,7 @@ def resolve(config: RunConfig, data: Dataset) -> RunConfig:
         config = config.but(precision=hardware.choose_precision(device))
     rows = pretraining_rows(data)
     config = config.but(
-        **{s: usual_stage(getattr(config, s), rows) for s in config.pretraining_stages}
+        **{s: usual_stage(getattr(config, s), rows, data.images) for s in config.pretraining_stages}
     )
     if config.stages != ["finetune"] and rows < 2:
         raise UserError(

@@ -65,7 +65,7 @@ def over_seeds(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
         "mean": groups.score.mean().map(number),
         "95% interval": margin.map("± {:.2f}".format, na_action="ignore"),
         "seeds": seeds,
-        "minutes a run": (groups.seconds.mean() / 60).map("{:.1f}".format),
+        "minutes a run": (groups.seconds.mean() / 60).map("{:.2f}".format),
     }
     return pd.DataFrame(columns)
 

@@ -8,23 +8,21 @@ seeds: 5
 baselines: false
 
 net: {widths: [32, 64, 128], dense: [256], kernel: [5, 3, 3]}
-hints: {rotate: 15, scale: 0.15, elastic: 0.025, clean: 0}
-unrolled: {epochs: 8, batch_size: 96, weight_decay: 0.1}
+unrolled: {steps: 7000, batch_size: 96}
 
 arms:
   self-trained:
     - family=embedding
-    - family.neighbours=15
-    - family.rebuilds=4
     - family.noise=0.15
+    - family.own_share=0.1
     - finetune.propagation=1
     - finetune.propagation_rounds=4
     - finetune.consistency=1
     - finetune.confidence=0.9
-    - finetune.steps=2500
+    - finetune.steps=3000
     - finetune.lr=3e-3
     - finetune.encoder_lr=3e-3
     - finetune.weight_decay=0.1
     - finetune.dropout=0.1
     - finetune.label_smoothing=0
-  fine-tuned: [family=embedding, family.neighbours=15, family.rebuilds=4, family.noise=0.15]
+  fine-tuned: [family=embedding, family.noise=0.15, family.own_share=0.1]

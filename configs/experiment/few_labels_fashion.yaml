@@ -14,7 +14,7 @@ arms:
   self-trained:
     - family=sparse
     - finetune.consistency=1
-    - finetune.steps=6000
+    - finetune.steps=5000
     - finetune.lr=3e-3
     - finetune.encoder_lr=3e-3
     - finetune.weight_decay=0.1

@@ -7,7 +7,7 @@ defaults:
 seeds: 3
 
 layerwise: {epochs: 5, batch_size: 128, lr: 3e-3}
-unrolled: {epochs: 100, batch_size: 256, lr: 3e-3}
+unrolled: {epochs: 200, batch_size: 256, lr: 6e-3, weight_decay: 0.02}
 
 arms:
   rbm:

@@ -12,4 +12,4 @@ baselines: false
 net: {widths: [1000, 500, 250, 250, 250]}
 
 arms:
-  ladder: [family=ladder, finetune.steps=20000, finetune.lr=1e-2]
+  ladder: [family=ladder, finetune.steps=15000, finetune.lr=2e-2]

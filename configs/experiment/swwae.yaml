@@ -7,7 +7,7 @@ labels: [100, 1000]
 seeds: 3
 baselines: false
 
-net: {widths: [32, 64, 128], kernel: [5, 3, 3]}
+net: {widths: [32, 64, 128, 256], kernel: [5, 3, 3, 3]}
 hints: {rotate: 15, scale: 0.15, elastic: 0.025, clean: 0.1}
 finetune: {effort: 70}
 

@@ -7,7 +7,7 @@ defaults:
 seeds: 3
 
 net: {widths: [500, 500], activation: gelu}
-unrolled: {epochs: 200, batch_size: 256, lr: 2e-3}
+unrolled: {epochs: 160, batch_size: 256, lr: 2e-3}
 
 arms:
   vae:

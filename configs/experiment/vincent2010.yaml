@@ -11,7 +11,7 @@ baselines: false
 
 net: {widths: [1000, 1000, 1000]}
 layerwise: {epochs: 10, batch_size: 256, lr: 1e-3}
-finetune: {epochs: 30, batch_size: 256, lr: 1e-3, weight_decay: 0.1, input_noise: 0.3}
+finetune: {epochs: 40, batch_size: 256, lr: 1e-3, weight_decay: 0.1, input_noise: 0.3}
 
 arms:
   dae: [family=dae, family.corruption=mask, family.noise=0.5]

@@ -85,6 +85,22 @@ def test_an_edit_to_a_family_or_to_what_it_imports_is_a_miss(hits, tmp_path, mon
     assert not afresh()
     Path("own_part.py").write_text("SIZE = 22\n")
     assert not afresh()
+    late = "def f():\n    import own_folder.late\nclass Own(Autoencoder): pass\n"
+    Path("own_family.py").write_text(source + late)
+    Path("own_folder").mkdir()
+    for size in (1, 22):
+        Path("own_folder/late.py").write_text(f"SIZE = {size}\n")
+        assert [afresh(), afresh()] == [False, True]
+
+
+def test_a_family_with_state_that_a_hit_would_lack_is_trained_again(hits, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("keeper.py").write_text(
+        "from pretrain.families.ae import Autoencoder\n"
+        "class Keeper(Autoencoder):\n    def prepare(self, rows): self.count = len(rows)\n"
+    )
+    for _ in range(2):
+        assert hits("family=ae", "family._target_=keeper.Keeper") == [False, False]
 
 
 def test_a_damaged_entry_is_trained_again(hits, tmp_path):

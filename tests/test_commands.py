@@ -2,9 +2,11 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from helpers import QUICK, read_csv, same, weights
+from helpers import BRIEF, QUICK, read_csv, same, shop, weights
+from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pretrain.compose import from_yaml, to_yaml
@@ -188,3 +190,35 @@ def test_a_time_matched_control_gets_the_arms_time_as_steps(command):
     ratio = max(1, float(runs["dae"]["seconds"]) / float(runs["none"]["seconds"]))
     assert steps("none+time(dae)") == pytest.approx(ratio * steps("none"), rel=0.2, abs=1)
     assert read_csv(done.folder / "summary.csv")[1]["control"] == "none+time(dae)"
+
+
+def test_a_grid_on_changed_data_is_refused_and_keeps_its_table(command):
+    shop().to_csv("t.csv", index=False)
+    grid = ("run", "-m", *QUICK, "data.path=t.csv", "data.target=kind", "finetune.lr=0.001,0.01")
+    first = command(*grid)
+    table = (first.folder / "runs.csv").read_text()
+    shop(301).to_csv("t.csv", index=False)
+    second = command(*grid, out=first.folder)
+    assert (second.status, "the data has changed" in second.err) == (2, True)
+    assert (first.folder / "runs.csv").read_text() == table
+
+
+def test_an_old_config_takes_keys_that_are_newer_than_it(command):
+    saved = Path(__file__).parent / "fixtures/format-1/images/config.yaml"
+    assert "cache: false" in command("run", "--cfg", "--config", str(saved), "cache=false").out
+    assert "unknown key cash" in command("run", "--config", str(saved), "cash=false").err
+
+
+def test_a_runs_figures_do_not_become_images_to_train_on(command):
+    for k in range(20):
+        Path(f"photos/{k % 2}").mkdir(parents=True, exist_ok=True)
+        Image.effect_noise((8, 8), 10 + k).save(f"photos/{k % 2}/{k}.png")
+    arguments = ("run", "data.path=photos", *BRIEF, "report=true")
+    assert [command(*arguments, out="photos/out").status for _ in range(2)] == [0, 0]
+
+
+def test_a_run_does_not_wait_for_torchs_compiler_to_import(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "pretrain", "run", *BRIEF]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert " torch.nn\n" in done.stderr
+    assert "torch._dynamo" not in done.stderr

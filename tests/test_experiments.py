@@ -1,8 +1,11 @@
 """Every shipped experiment runs, briefly, with the digits standing in for its data."""
 
+import json
+import shlex
+
 import pytest
 import yaml
-from helpers import read_csv
+from helpers import QUICK, read_csv, same, weights
 
 import reproduce
 from pretrain import cli
@@ -18,6 +21,7 @@ SHORT += ["data=digits", "device=cpu", "report=false"]
 @pytest.mark.parametrize("name", sorted(EXPERIMENTS))
 def test_each_arm_runs_alone(name, command):
     few = ["family.importance_samples=2"] * (name == "vae")
+    few += ["net.pool=[2,2,2,1]"] * (name == "swwae")
     labels = ["labels=30"] * (name not in reproduce.UNSUPERVISED)
     arms = list(EXPERIMENTS[name]["arms"])
     for arm in dict.fromkeys([arms[0], arms[-1]]):
@@ -34,7 +38,7 @@ def test_a_run_takes_the_first_arm_and_budget_unless_told_otherwise(command):
     chosen = settings("arm=no L2M", "labels=1000")
     assert (chosen["labels"], chosen["family"]["mid_weight"]) == (1000, 0)
     assert settings("arm=no L2M", "family.mid_weight=3")["family"]["mid_weight"] == 3
-    assert "choose from joint, greedy" in command("run", "experiment=swwae", "arm=x").err
+    assert "choose one of joint, greedy" in command("run", "experiment=swwae", "arm=x").err
 
 
 def test_steps_sets_the_length_whatever_the_budget(command):
@@ -56,3 +60,20 @@ def test_the_script_tabulates_what_the_runs_scored(tmp_path, monkeypatch, capsys
     jobs = read_csv(tmp_path / "o/hinton2006/pca/runs.csv")
     mean = sum(float(job["squared_error"]) for job in jobs) / 2
     assert float(lines[-1][1]) == pytest.approx(mean, abs=0.01)
+
+
+@pytest.mark.parametrize("arms", ["[a, b]", "{a: null}", "{a: [{family: dae}]}"])
+def test_malformed_arms_get_one_line(arms, command, tmp_path):
+    (tmp_path / "mine/experiment").mkdir(parents=True)
+    (tmp_path / "mine/experiment/x.yaml").write_text(f"# @package _global_\narms: {arms}\n")
+    done = command("run", "--config-dir", "mine", "experiment=x")
+    assert (done.status, done.err.count("\n"), "arms" in done.err) == (2, 1, True)
+
+
+def test_a_sweep_of_one_arm_prints_a_command_that_repeats_its_winner(command):
+    arm = ("experiment=greedy_or_joint", "arm=joint", *QUICK)
+    done = command("sweep", *arm, "trials=2", "seeds=1", "workers=1")
+    printed = shlex.split(json.loads((done.folder / "best.json").read_text())["command"])
+    again = command(*printed[1:])
+    assert list(again.result["seconds"]) == ["joint"]
+    assert same(weights(again.folder), weights(done.folder / "best"))

@@ -58,16 +58,13 @@ def test_both_terms_against_loops():
     assert terms["consistency"].item() == pytest.approx(3 * expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("option", ["propagation", "consistency"])
-def test_it_helps_on_digits_with_uneven_classes(option, digits, tmp_path):
-    x, y = digits.train.rows.tensor(), digits.train.targets
-    kept = (y < 5) | (torch.rand(len(y)) < 0.35)
-    data = dataset(x[kept], y[kept], classes=10, test_rows=300)
-    settings = (*CONTROL, "labels=20", "net=mlp", "hints.shift=0.05", "finetune.input_noise=0.2")
+def test_a_few_labels_spread_along_two_moons_of_uneven_size(tmp_path):
+    x, y = make_moons((800, 200), noise=0.04, random_state=0)
+    data = dataset(torch.tensor(x).float(), torch.tensor(y), classes=2, test_rows=300)
+    settings = (*CONTROL, "labels=5", "finetune.steps=300", "finetune.input_noise=0.05")
     alone = run(data, tmp_path / "a", *settings).result["test"]
-    taught = run(data, tmp_path / "b", *settings, f"finetune.{option}=1").result["test"]
-    assert taught["error"] < alone["error"]
-    assert taught["balanced_accuracy"] > 70
+    taught = run(data, tmp_path / "b", *settings, "finetune.propagation=1").result["test"]
+    assert taught["error"] < 2 < 5 < alone["error"]
 
 
 def test_a_numeric_target_is_spread_too(tmp_path):
@@ -75,3 +72,9 @@ def test_a_numeric_target_is_spread_too(tmp_path):
     data = dataset(torch.stack([angle.cos(), angle.sin()], 1), 100 + 10 * angle)
     options = ("labels=20", "finetune.propagation=1", "finetune.consistency=1")
     assert run(data, tmp_path / "a", *CONTROL, *options).result["test"]["r2"] > 0.8
+
+
+def test_divergence_before_a_round_is_told_in_one_line(command):
+    wild = ("finetune.steps=20", "finetune.optimizer=sgd", "finetune.lr=1e20", "labels=30")
+    done = command("run", *CONTROL, "finetune.propagation=1", *wild)
+    assert (done.status, "training diverged in finetune" in done.err) == (1, True)

@@ -31,15 +31,19 @@ def dispatch(options: Namespace) -> int:
     ):
         # The stack is pretrained already, so unless told otherwise it is only fine-tuned.
         overrides = ["family=none", *overrides]
-    if command == "run":
-        overrides = one_arm(composer, overrides)
+    if options.config and command == "run":
+        # A saved config may be older than a key. The schema still refuses an unknown one.
+        overrides = [o if _is_group(o) or o[:1] in "+~" else f"++{o}" for o in overrides]
+    typed = overrides
+    if command in ("run", "sweep"):
+        overrides = one_arm(composer, typed, SweepConfig.model_fields if command == "sweep" else ())
 
     if options.cfg:
         return _show(composer, overrides, searches=command in ("compare", "sweep"))
     if command == "compare":
         return _compare(composer, overrides)
     if command == "sweep":
-        return _sweep(composer, overrides, options.config)
+        return _sweep(composer, overrides, typed, options.config)
     if options.multirun:
         return _grid(composer, overrides)
     _run(composer, overrides) if command == "run" else _use(command, composer, overrides)
@@ -56,6 +60,10 @@ def _importing() -> Iterator[None]:
         if not gc.get_freeze_count():
             gc.freeze()
         gc.enable()
+
+
+def _is_group(override: str) -> bool:
+    return (CONFIGS / key_of(override)).is_dir() or override.startswith(("hydra", "arm="))
 
 
 def _sets(override: str, section: type[WorkersConfig]) -> bool:
@@ -78,14 +86,14 @@ def _compare(composer: Composer, overrides: list[str]) -> int:
     return run_study(study, arms)
 
 
-def _sweep(composer: Composer, overrides: list[str], file: Path | None) -> int:
+def _sweep(composer: Composer, overrides: list[str], typed: list[str], file: Path | None) -> int:
     sweep, base, tunable = compose_sweep(composer, overrides)
     if file:
         raise UserError("sweep takes no --config; put the settings in an experiment file")
     command = ["pretrain", "run", *(f"--config-dir={folder}" for folder in composer.folders)]
     command += [
         override
-        for override in split_space(overrides)[0]
+        for override in split_space(typed)[0]
         if not (_sets(override, SweepConfig) or key_of(override) in ("out", "threads", "search"))
     ]
     with _importing():

@@ -33,7 +33,7 @@ CONFIGS = (
     _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
 )
 # Values that are the user's own text, where Hydra's grammar would trip on a comma or a bracket.
-TEXT_KEYS = {"out", "init", "model"} | {
+TEXT_KEYS = {"out", "init", "model", "cache_dir"} | {
     f"data.{key}"
     for key in ("root", "path", "test_path", "target", "group", "time", "sheet", "unlabelled")
 }

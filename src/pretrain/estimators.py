@@ -81,6 +81,8 @@ class _Estimator(base.BaseEstimator):
             "data.task": self.task,
             # Scoring is left to scikit-learn's own splits.
             "data.test_share": 0,
+            # A fit leaves nothing on disk unless asked to.
+            "cache": False,
         }
         return [*(f"{k}={v}" for k, v in settings.items() if v is not None), *self.overrides]
 

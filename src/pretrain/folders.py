@@ -17,6 +17,8 @@ import filelock
 from pretrain.errors import UserError
 
 OUTPUTS = Path("outputs")
+# Marks a command's folder, and says what it was started with.
+STARTED = "started.json"
 LOCK = ".lock"
 PARTIAL = ".*.partial"
 

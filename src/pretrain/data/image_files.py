@@ -14,6 +14,7 @@ import torch
 from PIL import Image, ImageOps
 
 from pretrain.errors import UserError
+from pretrain.folders import STARTED
 
 SUFFIXES = (
     ".jpg",
@@ -48,6 +49,8 @@ def list_images(folder: Path, notes: list[str]) -> list[Path]:
     found, others = [], 0
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        # A run's figures are no data.
+        folders[:] = [name for name in folders if not Path(parent, name, STARTED).exists()]
         within = Path(parent).relative_to(folder)
         visible = [name for name in files if not name.startswith(".")]
         images = [within / name for name in visible if name.lower().endswith(SUFFIXES)]

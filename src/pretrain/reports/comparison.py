@@ -322,8 +322,9 @@ def _protocol(study: Comparison) -> dict[str, str]:
     }
     if trials := study.settings.get("trials"):
         facts["Tuning"] = (
-            f"Each arm and control had a search of {counted(trials, 'trial')} at each budget, on "
-            "validation rows whose labels are spent beside the budget, and ran with its winner."
+            f"Each arm and control had a search of up to {counted(trials, 'trial')} at each "
+            "budget, fewer only if its space had no more settings, on validation rows "
+            "whose labels are spent beside the budget, and ran with its winner."
         )
     if study.settings["baselines"]:
         facts["Baselines"] = f"{', '.join(BASELINES)}: classical models on the same labelled rows."

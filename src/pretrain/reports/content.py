@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from errno import EDQUOT, EFBIG, ENOSPC, EROFS
 from pathlib import Path
 
 from pretrain.errors import one_line
@@ -83,7 +84,14 @@ class Report:
         try:
             yield
         except Exception as error:
+            if unwritable(error):
+                # The page that is there must not give way to a poorer one.
+                raise
             self.warnings.append(f"The report leaves out {what}: {one_line(error)}")
+
+
+def unwritable(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (ENOSPC, EDQUOT, EFBIG, EROFS)
 
 
 def counted(count: int, noun: str) -> str:

@@ -25,8 +25,7 @@ NOT_SCORES = {"job", "settings", "status", "problem", "rows"}
 
 
 def is_grid(folder: Path) -> bool:
-    rows = read_rows(folder / "runs.csv")
-    return bool(_planned_jobs(folder) or (rows and "job" in rows[0]) or _job_numbers(folder))
+    return bool(_planned_jobs(folder) or _job_numbers(folder))
 
 
 def _planned_jobs(folder: Path) -> int:
@@ -60,7 +59,9 @@ def describe_grid(report: Report) -> None:
     report.answers = [
         progress if len(listed) == planned else f"This grid is unfinished. So far, {progress}"
     ]
-    if score := next((key for key in MEASURES if key in columns), None):
+    # Scores on different rows have no order.
+    alike = len({(config["score_on"], data_name(config)) for config in configs.values()}) == 1
+    if alike and (score := next((key for key in MEASURES if key in columns), None)):
         scored = [job for job in done if job.get(score) is not None]
         _rank(report, sorted(scored, key=lambda job: job[score]), score, split)
 
@@ -70,7 +71,7 @@ def describe_grid(report: Report) -> None:
         | {score_name(key): job.get(key) for key in columns}
         for job in jobs
     ]
-    report.add_results(Table.of(lines, f"Scores on {split} rows."))
+    report.add_results(Table.of(lines, f"Scores on {split} rows." if alike else "Scores."))
     for job in done:
         scores = {f"{split}/{key}": job[key] for key in columns if job.get(key) is not None}
         settings = {"job": job["job"], **varied.get(job["job"], {})}

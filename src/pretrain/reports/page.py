@@ -12,7 +12,7 @@ from pretrain.errors import UserError, one_line, printable
 from pretrain.folders import write
 from pretrain.reports.canvas import styled
 from pretrain.reports.comparison import describe_comparison
-from pretrain.reports.content import Report
+from pretrain.reports.content import Report, unwritable
 from pretrain.reports.events import write_events
 from pretrain.reports.grid import describe_grid, is_grid
 from pretrain.reports.run import describe_run
@@ -40,17 +40,14 @@ def write_report(
     except UserError:
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        if unwritable(error):
+            raise
         raise UserError(
             f"the records in {folder} are damaged or not from pretrain ({one_line(error)[:160]})"
         ) from error
     with report.attempt("TensorBoard's events"):
         write_events(report)
-    try:
-        _write_files(report)
-    except OSError as error:
-        raise UserError(
-            f"cannot write a report in {folder}: {error.strerror}; copy the folder elsewhere"
-        ) from error
+    _write_files(report)
     return report.warnings
 
 

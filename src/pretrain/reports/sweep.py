@@ -23,6 +23,9 @@ RECORD = Look(COLOURS[3])
 def describe_sweep(report: Report) -> None:
     sweep = read_mapping(report.folder / "sweep.yaml")
     best = read_mapping(report.folder / "best.json")
+    if best.get("trials", sweep["trials"]) != sweep["trials"]:
+        # The search has been extended since, and is not finished.
+        best = {}
     trials = sorted(read_rows(report.folder / "trials.csv"), key=lambda trial: trial["trial"])
     report.kind, report.title = "sweep", f"A search for settings on {sweep['data']}"
     done = [trial for trial in trials if trial["status"] == "done"]
@@ -120,7 +123,7 @@ def _progress(trials: Sequence[Record], quantity: str) -> Canvas:
 
 def _against(trials: Sequence[Record], key: str, expression: str, quantity: str) -> Canvas:
     numeric = [trial for trial in trials if isinstance(trial[key], int | float)]
-    if len(numeric) < len(trials) and "choice" in expression:
+    if len(numeric) < len(trials) and "interval(" not in expression and "range(" not in expression:
         return _against_choices(trials, key, quantity)
     # The first trial has the defaults, and an `auto` among them has no place on a scale.
     values = [trial[key] for trial in numeric]

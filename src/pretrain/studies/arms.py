@@ -132,8 +132,10 @@ def _with_controls(arms: list[Arm], plain: Arm, study: StudyConfig) -> list[Arm]
     def control_of(arm: Arm, name: str) -> Arm:
         config, tunable = without_pretraining(arm.config), arm.tunable
         # Keys of what the control does not train would spend its trials on no change at all.
-        idle = (*PRETRAINING_KEYS, "family.") if config.family == no_family else PRETRAINING_KEYS
+        idle = (*PRETRAINING_KEYS, "family.")
         own = {key: values for key, values in tunable.own.items() if not key.startswith(idle)}
+        # With fewer keys than its arm, it could run out of settings to try before the arm does.
+        own = tunable.usual | own if own and own != tunable.own else own
 
         def configure(drawn: tuple[str, ...]) -> RunConfig:
             return without_pretraining(tunable.configure(drawn))

@@ -20,7 +20,7 @@ from pretrain.studies.bench import Bench
 from pretrain.studies.jobs import Job, Meter, failure, finish, recall, scores
 from pretrain.studies.placement import Placement
 from pretrain.studies.processes import end_with
-from pretrain.studies.resume import as_started, occupied, started
+from pretrain.studies.resume import Occupied, as_started, occupied, started
 from pretrain.studies.run import Outcome, Runner
 from pretrain.studies.settings import WorkersConfig
 from pretrain.studies.workers import Workers
@@ -146,7 +146,7 @@ def _perform(
                 # Its blocks were neither trained nor fetched by this command.
                 return [Outcome(earlier.result | {"stages": []})]
             return [Outcome(finish(Runner(data, meter, initial), config, folder).result)]
-    except Unfinished:
+    except (Unfinished, Occupied):
         raise
     except Exception as error:
         return [failure(error, "refused" if isinstance(error, UserError) else "failed")]

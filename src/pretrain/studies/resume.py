@@ -9,11 +9,14 @@ from typing import Any
 from pretrain.compose import flatten, from_yaml
 from pretrain.config import RunConfig
 from pretrain.errors import Unfinished, UserError, interruption, one_line
-from pretrain.folders import claim, locked, write_json
+from pretrain.folders import STARTED, claim, locked, write_json
 
-STARTED = "started.json"
 # Long enough for the workers of a killed command to notice, and let go.
 LOCK_WAIT_SECONDS = 2
+
+
+class Occupied(UserError):
+    """The folder holds other work."""
 
 
 def started(out: Path | None) -> dict[str, Any]:
@@ -77,12 +80,14 @@ def _check_same(folder: Path, earlier: Mapping[str, Any], asked: Mapping[str, An
     if earlier["command"] != asked["command"]:
         raise UserError(f"{folder} holds a {earlier['command']}; choose another out")
     before, now = flatten(earlier["settings"]), flatten(asked["settings"])
-    for key in now | before:
+    changed = earlier.get("data") not in (None, asked["data"])
+    # Settings that were resolved from the data differ because it does.
+    for key in (k for k in now | before if not changed or k.startswith(("data.", "score_on"))):
         if (values := (before.get(key), now.get(key)))[0] != values[1]:
             old, new = (v if isinstance(v, str) else json.dumps(v) for v in values)
-            raise UserError(
+            raise Occupied(
                 f"{folder} was started with {key}={old}, not {new}; "
                 "repeat its settings to go on, or choose another out"
             )
-    if earlier.get("data") not in (None, asked["data"]):
-        raise UserError(f"the data has changed since {folder} was started; choose another out")
+    if changed:
+        raise Occupied(f"the data has changed since {folder} was started; choose another out")

@@ -41,7 +41,6 @@ from pretrain.training import plan
 RANDOM_TRIALS = 8
 # Draws that only repeat earlier trials, after which a finite space counts as exhausted.
 MAX_DRAWS = 300
-# The score that is minimised, and its name in words and its unit.
 
 
 @dataclass

@@ -33,12 +33,15 @@ class SweepConfig(WorkersConfig):
     generation: PositiveInt
 
 
-class StudyConfig(WorkersConfig):
+class ArmsConfig(Section):
+    arms: dict[str, Annotated[list[str], OneOrMore]]
+
+
+class StudyConfig(WorkersConfig, ArmsConfig):
     """The keys that `compare` adds to those of a run."""
 
     families: Auto | Annotated[list[str], OneOrMore]
     usual_families: list[str]
-    arms: dict[str, Annotated[list[str], OneOrMore]]
     labels: Auto | Annotated[list[Budget], OneOrMore, Field(min_length=1)]
     control: str
     seeds: PositiveInt

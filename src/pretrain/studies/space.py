@@ -71,7 +71,7 @@ def split_space(overrides: Sequence[str]) -> tuple[list[str], Space]:
     for override in overrides:
         key = key_of(override)
         if dimension := _dimension(override):
-            if key.split(".")[0] in {*SHARED_KEYS, "device", "threads"}:
+            if key.split(".")[0] in {*SHARED_KEYS, "device", "threads", "search"}:
                 raise UserError(
                     f"{key} cannot be searched, since all trials share it; give one value"
                 )

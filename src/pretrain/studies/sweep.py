@@ -59,8 +59,9 @@ def run_sweep(sweep: SweepConfig, base: RunConfig, tunable: Tunable, fixed: Sequ
 
         command = shlex.join([*fixed, *search.overrides(best), f"threads={config.threads}"])
         winner = {"trial": best.number, "settings": search.values(best), "command": command}
+        extent = {"trials": sweep.trials}
         tested = {"test": scores(outcome, "test")} if config.score_on == "test" else {}
-        write_json(folder / "best.json", winner | {"validation": best.score} | tested)
+        write_json(folder / "best.json", winner | {"validation": best.score} | tested | extent)
         console.show_sweep(search.rows(), winner | tested, about, sweep.trials)
         console.show_blocks(workers.blocks)
         console.show_saved(folder)

@@ -71,7 +71,8 @@ class Shelf:
         if self.shared and len(packed) <= self.max_bytes:
             with suppress(OSError):
                 _evict(self.shared, self.max_bytes - len(packed))
-                store.put(self.shared / (key + ENDING), packed)
+                store.put(path := self.shared / (key + ENDING), packed)
+                path.chmod(0o600)
 
     def clear_own(self) -> None:
         if self.own:

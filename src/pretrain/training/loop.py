@@ -56,7 +56,8 @@ def train(
         batches = [Batch(x, feed.rows, index, progress) for feed, (x, index) in drawn]
         take_step(batches, rate_share(settings.schedule, progress))
         validates = stopper and (step % epoch_steps == 0 or step == steps)
-        if step % period and step < steps and not validates:
+        refreshed = any(after == step for after, _ in refreshes)
+        if step % period and step < steps and not (validates or refreshed):
             continue
 
         values = take_step.means()

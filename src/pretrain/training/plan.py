@@ -132,6 +132,7 @@ def _check_network(config: RunConfig, data: Dataset) -> Stack:
                 f"this family's loss does not measure fit; use {place.section}.patience=null"
             )
     sizes = [getattr(config, place.section).batch_size for place in model.families]
+    sizes += [config.finetune.unlabelled_batch_size] * config.finetune.self_trains
     if config.net.batch_norm and 1 in (*sizes, config.finetune.batch_size, config.joint.batch_size):
         raise UserError("batch norm needs a batch_size of at least 2; or set net.batch_norm=false")
     return model.stack

@@ -44,9 +44,22 @@ def pretrain(
                 monitor.begin(place, record.steps)
                 monitor.recall(place, record.curve)
             else:
+                before = _unsaved(family)
                 record = _train_stage(model, place, config, data, monitor, shelf.checkpoint(key))
-                shelf.keep(key, Entry(changed.state_dict(), asdict(record)))
+                if sources.shipped(type(family)) or _unsaved(family) == before:
+                    shelf.keep(key, Entry(changed.state_dict(), asdict(record)))
         model.records.append(record)
+
+
+def _unsaved(family: Family) -> dict[str, object]:
+    """What a hit would not restore, though a later stage of a user's family might inherit it."""
+    saved = {"training", "notes", *family.state_dict()}
+    held = vars(family) | dict(family.named_buffers(recurse=False))
+    return {
+        name: (id(value), getattr(value, "_version", None))
+        for name, value in held.items()
+        if name not in saved
+    }
 
 
 def stage_key(model: Pretrained, place: Place, config: RunConfig, data: Dataset) -> str:

@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from functools import cache
+from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -50,16 +51,27 @@ def _class_digest(kind: type) -> str | None:
             continue
         if name.partition(".")[0] == own_package or not any(map(path.is_relative_to, libraries)):
             files.add(path)
-            waiting.extend(_imports(path, sys.modules[name].__package__))
+            package = name if path.stem == "__init__" else name.rpartition(".")[0]
+            waiting.extend(_imports(path, package))
     return kind.__qualname__ + _digest(files)
 
 
 def _file(module: str) -> Path | None:
-    path = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    """Also of a module that will only be imported later, which must not be imported now."""
+    origin = getattr(sys.modules.get(module), "__file__", None)
+    if module not in sys.modules:
+        folders = sys.path
+        for part in module.split("."):
+            if not (spec := PathFinder.find_spec(part, folders)):
+                return None
+            # A namespace package has no file, but may have folders.
+            origin = spec.origin
+            folders = [str(Path(folder, part)) for folder in folders if Path(folder, part).is_dir()]
+    path = Path(origin or "")
     return path if path.suffix == ".py" and path.is_file() else None
 
 
-def _imports(path: Path, package: str | None) -> Iterator[str]:
+def _imports(path: Path, package: str) -> Iterator[str]:
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

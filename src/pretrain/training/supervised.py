@@ -121,13 +121,20 @@ def _job(
             teacher.propagate()
         refreshes.append(Refresh(settings.propagation_rounds - 1, teacher.propagate))
 
+    def predict_cleanly(x: Tensor) -> Tensor:
+        if not (family and own_head):
+            return network(x)
+        output = family.eval().predict(x)
+        family.train()
+        return output
+
     def loss(batches: Sequence[Batch]) -> Terms:
         known, *others = batches
         terms = {}
         if others:
             both = predict_noisily(torch.cat([known.x, others[0].x]))
             output, guessed = both.split([len(known.x), len(others[0].x)])
-            terms = teacher.terms(guessed, others[0].index, lambda: predict(others[1].x))
+            terms = teacher.terms(guessed, others[0].index, lambda: predict_cleanly(others[1].x))
         else:
             output = predict_noisily(known.x)
         supervised = task.loss(output, targets[known.index], settings.label_smoothing)

@@ -61,7 +61,9 @@ def test_both_terms_against_loops():
 def test_a_few_labels_spread_along_two_moons_of_uneven_size(tmp_path):
     x, y = make_moons((800, 200), noise=0.04, random_state=0)
     data = dataset(torch.tensor(x).float(), torch.tensor(y), classes=2, test_rows=300)
-    settings = (*CONTROL, "labels=5", "finetune.steps=300", "finetune.input_noise=0.05")
+    settings = (*CONTROL, "labels=5", "finetune.steps=500", "finetune.input_noise=0.05")
+    settings += ("net.widths=[64,64]", "finetune.lr=2e-2")
+    settings += ("finetune.weight_decay=0", "finetune.dropout=0")
     alone = run(data, tmp_path / "a", *settings).result["test"]
     taught = run(data, tmp_path / "b", *settings, "finetune.propagation=1").result["test"]
     assert taught["error"] < 2 < 5 < alone["error"]

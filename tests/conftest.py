@@ -3,6 +3,8 @@ import json
 import pytest
 import torch
 
+# Makes forking safe, which several tests do.
+import pretrain.studies.processes  # noqa: F401
 from pretrain import cli
 from pretrain.data.named import load_named
 

@@ -48,7 +48,8 @@ def apart(*arguments, before=lambda: None):
 
     process = multiprocessing.get_context("fork").Process(target=main)
     process.start()
-    process.join()
+    process.join(120)
+    process.kill()
     return process.exitcode
 
 

@@ -32,8 +32,6 @@ class Processes:
         # A fork inherits torch and the data at no cost, but cannot inherit a GPU.
         forks = sys.platform == "linux" and not torch.accelerator.is_available()
         context = multiprocessing.get_context("fork" if forks else "spawn")
-        if forks:
-            _end_openmp_threads()
         self.count = count
         self.others = set(multiprocessing.active_children())
         self.partial = context.RawArray("d", count)
@@ -78,6 +76,10 @@ def _end_openmp_threads() -> None:
     """After a fork, GNU OpenMP would wait for ever for the threads that the parent had."""
     if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
         pause(1)
+
+
+if sys.platform == "linux":
+    os.register_at_fork(before=_end_openmp_threads)
 
 
 def _start(owner: int, bench: Bench, partial: Any, started: Any, gpus: Sequence[str]) -> None:

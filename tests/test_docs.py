@@ -58,7 +58,8 @@ def test_the_examples_run(page, users_files):
 )
 def test_the_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
-        headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text("utf-8"), re.MULTILINE)
+        text = (page.parent / file).read_text("utf-8", "ignore")
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert anchor in [
             "",
             *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings),

@@ -6,7 +6,7 @@ from typing import Self
 
 from torch.utils.tensorboard import SummaryWriter
 
-from pretrain.training.job import Monitor, Place
+from pretrain.training.job import Monitor, Place, checks
 from pretrain.training.state import StageRecord
 
 
@@ -33,9 +33,8 @@ class Board(Monitor):
     def replay(self, records: Iterable[StageRecord]) -> None:
         """The curves of stages that this run shares with an earlier one."""
         for record in records:
-            for point in record.curve:
-                values = {name: value for name, value in point.items() if name != "step"}
-                self.scores(record.place.key, values, int(point["step"]))
+            for step, values in checks(record.curve):
+                self.scores(record.place.key, values, step)
 
     def scores(self, group: str, values: Mapping[str, float], step: int = 0) -> None:
         for name, value in values.items():

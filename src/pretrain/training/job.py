@@ -46,9 +46,14 @@ class Monitor:
 
     def recall(self, place: Place, curve: Sequence[dict[str, float]]) -> None:
         """Hear of steps that were taken earlier, or by another run."""
-        for point in curve:
-            values = {name: value for name, value in point.items() if name != "step"}
-            self.record(place, int(point["step"]), values)
+        for step, values in checks(curve):
+            self.record(place, step, values)
+
+
+def checks(curve: Sequence[dict[str, float]]) -> Iterator[tuple[int, dict[str, float]]]:
+    """The step of each point of a curve, and its other values."""
+    for point in curve:
+        yield int(point["step"]), {name: value for name, value in point.items() if name != "step"}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The one minibatch loop. Every stage of every family trains here."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -35,18 +36,18 @@ def train(
     curve = checkpoint.restore(_state(take_step, stopper), job.streams)
     done = int(curve[-1]["step"]) if curve else 0
     feeds = [feed.batches(config.seed, place, done, period) for feed in job.feeds]
-    refreshes = [
-        (steps * part // (times + 1), action)
-        for times, action in job.refreshes
-        for part in range(1, times + 1)
-    ]
+    # By the step that they follow.
+    refreshes: dict[int, list[Callable[[], None]]] = {}
+    for times, action in job.refreshes:
+        for part in range(1, times + 1):
+            refreshes.setdefault(steps * part // (times + 1), []).append(action)
     last_good = Snapshot(trained)
 
     monitor.begin(place, steps)
     monitor.recall(place, curve)
     trained.train()
     for step in range(done + 1, steps + 1):
-        for action in (action for after, action in refreshes if after == step - 1):
+        for action in refreshes.get(step - 1, ()):
             trained.eval()
             with torch.no_grad(), autocast(precision, take_step.device):
                 action()
@@ -56,8 +57,7 @@ def train(
         batches = [Batch(x, feed.rows, index, progress) for feed, (x, index) in drawn]
         take_step(batches, rate_share(settings.schedule, progress))
         validates = stopper and (step % epoch_steps == 0 or step == steps)
-        refreshed = any(after == step for after, _ in refreshes)
-        if step % period and step < steps and not (validates or refreshed):
+        if step % period and step < steps and not (validates or step in refreshes):
             continue
 
         values = take_step.means()

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -95,6 +94,8 @@ def spread_labels(neighbours: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
     `labels` are the first rows of Y, and the rest is zero.
     """
+    # Here, so that a run without propagation does not wait for them.
+    from scipy import sparse
     from scipy.sparse.linalg import cg
 
     count, each = neighbours.shape

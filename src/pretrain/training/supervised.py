@@ -94,7 +94,7 @@ def _job(
     streams = Streams.of(config, place.section)
     drop = partial(dropout, rate=settings.dropout, generator=streams["dropout"])
     own_head = family.predict if family and family.owns_head else None
-    predict, predict_noisily = own_head or network, own_head or partial(network, dropout=drop)
+    predict_noisily = own_head or partial(network, dropout=drop)
 
     def perturbed(rows: Rows, purpose: str) -> Rows:
         rows, spread = hinted(rows, config, place, streams, purpose), float(settings.input_noise)
@@ -141,7 +141,7 @@ def _job(
         return {"supervised": supervised} | terms
 
     def validate() -> float:
-        output = validation.rows.map(predict).tensor().cpu()
+        output = validation.rows.map(own_head or network).tensor().cpu()
         return task.loss(output, task.encode(validation.targets)).item()
 
     job = Job(place, settings, rates, feeds, loss, validate, streams, refreshes=refreshes)

@@ -4,7 +4,7 @@ Seconds  the median time of training; for a comparison, of the whole command
 Ratio    to the first contender of the row
 Error    a Fashion-MNIST test image's squared error, in a greedy stack through its lowest block;
          for a comparison, the mean test error in percent
-Cold     the first turn's whole command, in a new process and with nothing compiled
+Cold     the first turn's whole command, in a new process
 Memory   resident on the host, sampled during that turn and summed over its processes
 Of peak  the multiply-adds that the work needs, as a share of what a large matrix product reaches
          in the same time and precision (for a mix, the faster one)

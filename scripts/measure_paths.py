@@ -75,7 +75,7 @@ class Timer:
     def command(self, *arguments: str) -> Line:
         arguments = ("-m", "pretrain", *arguments, f"device={self.device}")
         with processes.memory_samples() as gigabytes:
-            seconds = processes.time_python(arguments, self.scratch / "compiled")
+            seconds = processes.time_python(arguments)
         return {"seconds": seconds, "remark": f"{max(gigabytes):.2f} GB"}
 
     def run(self, *keys: str) -> tuple[Line, Path]:

@@ -74,7 +74,7 @@ def draw_depth(runs: pd.DataFrame, out: Path) -> None:
     """Arms are named `ACTIVATION DEPTH`, and their controls `none(ACTIVATION DEPTH)`."""
     from matplotlib.figure import Figure
 
-    named = runs.arm.str.extract(r"(?P<control>none\()?(?P<activation>\w+) (?P<depth>\d)")
+    named = runs.arm.str.extract(r"^(?P<control>none\()?(?P<activation>\w+) (?P<depth>\d)")
     runs = runs.join(named).dropna(subset="depth")
     curves = [json.loads((out / run / "curves.json").read_bytes()) for run in runs.folder]
     runs = runs.assign(loss=[curve["finetune"][-1]["supervised"] for curve in curves])

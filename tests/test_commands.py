@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import BRIEF, QUICK, read_csv, same, shop, weights
+from helpers import BRIEF, QUICK, configure, read_csv, same, shop, weights
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pretrain.compose import from_yaml, to_yaml
 from pretrain.studies import run as run_module
+from pretrain.training import plan
 
 STUDY = (*QUICK, "seeds=2", "baselines=false")
 
@@ -177,6 +178,15 @@ def test_a_failed_arm_is_shown_as_failed_and_the_others_finish(command):
     assert done.status == 1
     assert verdicts["wild"] == "failed" != verdicts["calm"]
     assert "wild (2 runs): failed: training diverged" in done.out
+
+
+def test_a_longer_stage_keeps_a_chosen_weight_decay_and_rescales_the_usual_one(digits):
+    def decay(epochs, *overrides):
+        config = plan.resolve(configure("finetune.epochs=300", "labels=64", *overrides), digits)
+        return plan.lengthened(config, digits, epochs).weight_decay
+
+    assert decay(1200) == pytest.approx(decay(300) / 4, rel=0.01)
+    assert decay(1200, "finetune.weight_decay=0.25") == 0.25
 
 
 def test_a_time_matched_control_gets_the_arms_time_as_steps(command):

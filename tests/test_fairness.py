@@ -107,6 +107,38 @@ def test_an_arm_with_another_network_gets_a_matched_control_too():
     assert found["none(a)"].config.stages == ["finetune"]
 
 
+def test_a_named_control_ignores_the_stages_of_the_other_arms():
+    found = arms("+arms={wide:['family=none','net.widths=[8]']}", "stages=[unrolled,finetune]")
+    assert found["wide"].config.stages == ["finetune"]
+
+
+def test_a_control_searches_as_widely_as_its_arm():
+    found = arms("families=[dae]", "trials=6", "family.noise=0.1,0.3", "finetune.lr=0.001,0.005")
+    assert {"finetune.lr", "finetune.dropout"} <= set(found["none"].tunable.own)
+    found = arms("families=[kernel_pca]", "trials=2", "family.kernel=rbf,arccos0")
+    control = found["none(kernel_pca)"].tunable
+    assert "family.kernel" in control.own
+    assert control.configure(("family.kernel=rbf",)).net.options["kernel"] == "rbf"
+
+
+def test_on_a_table_a_lower_rate_does_not_pass_for_pretraining(command, monkeypatch):
+    """The labels are noise, which slow blocks fit less; and these arms learn nothing before."""
+    x = torch.randn(1500, 10)
+    monkeypatch.setattr(start, "load_data", lambda *_: dataset(x, torch.randn(1500), test_rows=400))
+    idle = ("layerwise.lr=1e-30", "finetune.encoder_share=0.001", "finetune.weight_decay=0")
+    plain = ("finetune.dropout=0", "finetune.input_noise=0", "finetune.epochs=40", "seeds=3")
+    study = ("families=ae,dae", "labels=100,1000", "net.widths=[32,32]", "finetune.batch_size=500")
+    brief = [key for key in BRIEF if not key.startswith("finetune.")]
+    done = command("compare", *brief, *idle, *plain, *study, "finetune.lr=0.03", "baselines=false")
+    rows = {(row["arm"], row["labels"]): row for row in read_csv(done.folder / "summary.csv")}
+    # Both arms share the control, and with 1,000 labels their rate is no lower.
+    assert [key for key in rows if "slow" in key[0]] == [("none+slow(ae)", "100")]
+    arm, slow = rows["dae", "100"], rows["none+slow(ae)", "100"]
+    assert float(arm["mean"]) == pytest.approx(float(slow["mean"]), rel=1e-4)
+    assert float(arm["ci_low"]) > 0 and arm["verdict"] == "unclear"
+    assert rows["dae", "1000"]["p_adjusted"]
+
+
 def test_the_control_gains_little_from_twice_the_steps(digits, tmp_path):
     tuning, settings = digits.for_tuning(), ("family=none", "labels=100", "threads=1")
     once = run(tuning, tmp_path / "a", *settings).result
@@ -143,11 +175,8 @@ def test_no_winner_is_declared_on_pure_noise(command, monkeypatch):
     done = command(
         "compare", *BRIEF, "net.widths=[16]", "families=ae,pca", "labels=50", "baselines=false"
     )
-    assert [row["verdict"] for row in read_csv(done.folder / "summary.csv")] == [
-        "",
-        "unclear",
-        "unclear",
-    ]
+    rows = read_csv(done.folder / "summary.csv")
+    assert [row["verdict"] for row in rows if row["kind"] == "pretrained"] == ["unclear"] * 2
     assert "no pretraining clearly beats" in done.out
 
 

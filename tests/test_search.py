@@ -97,7 +97,10 @@ def test_a_comparison_gives_every_arm_the_same_trials_then_runs_the_winners(comm
         assert (len(rows), config["score_on"]) == (2, "test")
         assert config["finetune"]["lr"] == float(lowest["finetune.lr"])
         assert (config["net"]["activation"] == "sigmoid") == (row["arm"] != "none")
-    assert keys["none"] == keys["none(rbm)"] < keys["rbm"]
+    assert keys["none"] == keys["none(rbm)"]
+    # Each searches the rate of its blocks.
+    assert keys["none"] - keys["rbm"] == {"finetune.encoder_lr"}
+    assert "finetune.encoder_share" in keys["rbm"]
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from helpers import QUICK, read_csv
+from helpers import QUICK, read_csv, shop
 from mishaps import STUDY, apart, assert_same_study, fickle
 
 
@@ -63,6 +63,16 @@ def test_a_preemption_and_a_killed_submitter_change_no_result(command, tmp_path,
 def test_a_grid_runs_on_slurm(launcher, command):
     done = command("run", "-m", *QUICK, *fickle(), "labels=50,5", launcher)
     assert [job["status"] for job in read_csv(done.folder / "runs.csv")] == ["done", "refused"]
+
+
+def test_a_grid_on_slurm_does_not_go_on_with_other_data(command, tmp_path):
+    path, frame = tmp_path / "shop.csv", shop()
+    frame.to_csv(path, index=False)
+    grid = ("run", "-m", *QUICK, f"data.path={path}", "data.target=price", "seed=0,1")
+    first = command(*grid, "workers=1")
+    frame.assign(price=2 * frame.price).to_csv(path, index=False)
+    again = command(*grid, "launcher=slurm", out=first.folder)
+    assert (first.status, again.status) == (0, 2) and "the data has changed" in again.err
 
 
 def test_a_refusal_by_slurm_is_one_line(command):

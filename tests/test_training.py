@@ -10,9 +10,10 @@ from pretrain.data.rows import Rows
 from pretrain.seeding import Streams
 from pretrain.training import hardware, inputs
 from pretrain.training.checkpoints import Checkpoint
-from pretrain.training.job import Feed, Job, Monitor, Place
+from pretrain.training.job import Feed, Job, Monitor
 from pretrain.training.loop import train
 from pretrain.training.optimisers import Optimiser, penalties
+from pretrain.training.place import Place
 from pretrain.training.pretraining import pretrain
 
 NORMED = ("net.widths=[4,6]", "net.dense=[8]", "net.batch_norm=true", "labels=50", *BRIEF)

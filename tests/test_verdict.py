@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from pretrain.reports.verdict import verdict
+from pretrain.reports.verdict import number, verdict
 from pretrain.studies.summary import Row
 
 CONTROLS = {"none": (), "dae": ("none",), "tuned": ("none",), "trees": ("none",)}
@@ -31,7 +31,19 @@ def test_beating_only_a_weaker_control_is_explained():
     weak = Row("weak", None, 100, 5, mean=50)
     arm = replace(dae("unclear"), control="weak", mean=40)
     told = verdict([NONE, weak, arm], CONTROLS | {"dae": ("weak", "none")}, "test error", "%")[0]
-    assert "Better than the closest control, but not than every other: dae." in told
+    assert "'dae' beats weak, but is not clearly better than none, at 30.00%." in told
+    assert "how many comparisons" not in told
+
+
+def test_one_seed_gives_no_verdict():
+    rows = [replace(NONE, seeds=1), replace(dae("unclear"), seeds=1, ci_low=None, ci_high=None)]
+    told = " ".join(verdict(rows, CONTROLS, "test error", "%"))
+    assert "there is no verdict" in told and "clearly" not in told
+
+
+def test_small_scores_can_be_told_apart():
+    assert [number(value) for value in (0.116, 0.124, 0.5)] == ["0.116", "0.124", "0.500"]
+    assert [number(0.4567, "+", like) for like in (0.5, 14.1, 67_465)] == ["+0.457", "+0.46", "+0"]
 
 
 def test_anything_better_without_pretraining_is_named():

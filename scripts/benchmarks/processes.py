@@ -14,19 +14,21 @@ from threading import Event, Thread
 import psutil
 
 SAMPLE_SECONDS = 0.1
+# No peer spends time on a progress bar.
+QUIET = {"TQDM_DISABLE": "1"}
 
 
-def fresh_process(compiled: Path) -> Executor:
+def fresh_process() -> Executor:
     """It starts with its first task, and stays for later ones."""
     spawn = multiprocessing.get_context("spawn")
-    return ProcessPoolExecutor(1, spawn, _set_environment, (compiled,))
+    return ProcessPoolExecutor(1, spawn, _set_environment)
 
 
-def time_python(arguments: Sequence[str], compiled: Path) -> float:
+def time_python(arguments: Sequence[str]) -> float:
     """The wall time of a new interpreter, from its start to its exit."""
     scripts = str(Path(__file__).parents[1])
     search = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), scripts)))
-    environment = os.environ | _environment(compiled) | {"PYTHONPATH": search}
+    environment = os.environ | QUIET | {"PYTHONPATH": search}
     began = time.perf_counter()
     done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True)
     if done.returncode:
@@ -59,10 +61,5 @@ def memory_samples() -> Iterator[list[float]]:
         sampler.join()
 
 
-def _environment(compiled: Path) -> dict[str, str]:
-    """A first run finds nothing compiled, and no peer spends time on a progress bar."""
-    return {"TORCHINDUCTOR_CACHE_DIR": str(compiled), "TQDM_DISABLE": "1"}
-
-
-def _set_environment(compiled: Path) -> None:
-    os.environ.update(_environment(compiled))
+def _set_environment() -> None:
+    os.environ.update(QUIET)

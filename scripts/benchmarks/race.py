@@ -65,7 +65,7 @@ def race_job(job: Job, variants: Sequence[str], repeats: int, scratch: Path) -> 
     with ExitStack() as stack:
 
         def contender(name: str, trainer: str, options: tuple[str, ...]) -> Contender:
-            process = stack.enter_context(processes.fresh_process(scratch / f"compiled {name}"))
+            process = stack.enter_context(processes.fresh_process())
 
             def turn(out: Path) -> Trial:
                 return process.submit(_train, trainer, options, job, out, time.time()).result()
@@ -83,12 +83,12 @@ def race_study(
 
     def plain(out: Path) -> Trial:
         arguments = ["-m", "benchmarks.peers.plain_study", json.dumps(asdict(study)), str(out)]
-        seconds = processes.time_python(arguments, scratch / "compiled")
+        seconds = processes.time_python(arguments)
         return json.loads(out.read_bytes()) | {"seconds": seconds, "wall": seconds}
 
     def own(variant: str, out: Path) -> Trial:
         arguments = product.study_arguments(variant, study, out)
-        seconds = processes.time_python(arguments, scratch / f"compiled {variant}")
+        seconds = processes.time_python(arguments)
         return product.read_study(out) | {"seconds": seconds, "wall": seconds}
 
     contenders = [Contender(PLAIN, plain, repeats)] + [

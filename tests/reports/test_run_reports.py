@@ -13,7 +13,7 @@ from sklearn.metrics import confusion_matrix
 
 import pretrain
 from pretrain.errors import RunFailed, UserError
-from pretrain.reports import pictures, predictions
+from pretrain.reports import findings, pictures, predictions
 from pretrain.reports.page import write_report
 from pretrain.reports.subject import open_subject
 
@@ -141,6 +141,24 @@ def test_a_table_has_column_errors_and_its_figures_outlive_its_data(folder):
     shutil.rmtree(folder / "figures")
     assert gaps(write_report(folder))
     assert figures(folder) == {"losses-layerwise", "losses-finetune"}
+
+
+def test_an_untypical_row_shows_the_value_that_makes_it_so():
+    frame = shop()
+    frame.to_csv("shop.csv", index=False)
+    inputs = own_data("shop.csv", "data.target=price").preprocessing
+    values = torch.zeros(1, len(inputs.names), dtype=torch.float64)
+    values[0, 0] = 9_999_999
+    assert findings._cells(inputs, inputs(values))[0][0] == pytest.approx(9_999_999, rel=1e-4)
+
+
+def test_codes_are_mapped_when_some_numeric_targets_are_blank(folder):
+    frame = shop()
+    frame["price"] = -frame.price.where(frame.index % 3 > 0)
+    frame.to_csv("shop.csv", index=False)
+    keys = ("data.target=price", "data.test_share=0")
+    run(data := own_data("shop.csv", *keys), folder, "data.path=shop.csv", *keys, *QUICK)
+    assert not gaps(write_report(folder, data)) and "codes" in figures(folder)
 
 
 def test_a_run_without_labels_and_one_that_starts_from_it(folder, command):

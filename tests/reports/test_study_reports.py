@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import BRIEF, QUICK, read_csv
+from helpers import BRIEF, QUICK, read_csv, shop
 from pages import (
     HOSTILE,
     events,
@@ -146,3 +146,11 @@ def test_a_grid_finished_or_not(command):
     assert "This grid is unfinished." in page_text(folder)
     shown = [(row["Settings"], row["Status"]) for row in read_csv(folder / "table.csv")]
     assert shown == [("family.noise=0.1", "done"), ("family.noise=0.5", "unfinished")]
+
+
+def test_a_grid_does_not_rank_scores_on_different_rows(command):
+    shop().to_csv("shop.csv", index=False)
+    table = ("data.path=shop.csv", "data.target=price", "data.test_share=0.1,0.3")
+    folder = command("run", "-m", *table, *QUICK).folder
+    write_report(folder)
+    assert "2 of 2 jobs finished" in page_text(folder) and "lowest" not in page_text(folder)

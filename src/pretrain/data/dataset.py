@@ -1,6 +1,5 @@
 """A data set, split and ready for a network."""
 
-import hashlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,6 +10,7 @@ from torch import Tensor
 from pretrain.data.preprocessing import Preprocessing
 from pretrain.data.rows import Rows
 from pretrain.data.splits import hold_out, label_order
+from pretrain.digests import digest_of
 from pretrain.seeding import stream
 
 MAX_VALIDATION_ROWS = 10_000
@@ -58,13 +58,13 @@ class Dataset:
     @cached_property
     def inputs_digest(self) -> str:
         """A hash of all that pretraining sees: the training rows, and how they are prepared."""
-        return _hash(self.train.rows.digest(), self.preprocessing.model_dump_json())
+        return digest_of(self.train.rows.digest(), self.preprocessing.model_dump_json())
 
     @cached_property
     def digest(self) -> str:
         """A hash of the training and test rows, with their labels."""
         targets = (Rows(split.targets).digest() for split in (self.train, self.test))
-        return _hash(self.inputs_digest, self.test.rows.digest(), *targets, self.classes)
+        return digest_of(self.inputs_digest, self.test.rows.digest(), *targets, self.classes)
 
     def labelled(self, budget: int | str, seed: int) -> Split:
         """The only training rows whose labels a run may see."""
@@ -89,7 +89,3 @@ class Dataset:
     @cached_property
     def _moved(self) -> dict[torch.device, "Dataset"]:
         return {}
-
-
-def _hash(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -183,13 +183,15 @@ class TableInputs(Section):
             parts.append((values[:, k, None] == torch.arange(size, device=values.device)).float())
         return torch.cat(parts, dim=1)
 
-    def invert(self, x: Tensor) -> Tensor:
-        """Back to the form of `values`, with the likeliest category of each column."""
+    def invert(self, x: Tensor, bounded: bool = True) -> Tensor:
+        """Back to the form of `values`, with the likeliest category of each column.
+
+        The way back magnifies large numbers, so a decoder's are `bounded` by the training rows'.
+        """
         median, scale, mean, spread = self._statistics(x.device)
         numbers, *groups = x.double().split([len(self.median), *self.category_sizes], dim=1)
-        numbers = (numbers.clamp(*self.bounds) * spread + mean).div(
-            TAIL
-        ).sinh() * TAIL * scale + median
+        numbers = numbers.clamp(*self.bounds) if bounded else numbers
+        numbers = (numbers * spread + mean).div(TAIL).sinh() * TAIL * scale + median
         return torch.cat([numbers, *(group.argmax(1, keepdim=True) for group in groups)], dim=1)
 
     def gaps(self, values: Tensor) -> Tensor:

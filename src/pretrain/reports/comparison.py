@@ -20,6 +20,7 @@ from pretrain.reports.records import (
     read_mapping,
     read_rows,
     supervised_curve,
+    target_name,
 )
 from pretrain.reports.tables import Table
 from pretrain.reports.verdict import number
@@ -28,6 +29,10 @@ from pretrain.studies.statistics import ALPHA
 
 # A baseline this many times worse than every network would flatten the figure.
 OFF_SCALE = 3
+EXTRA_CONTROLS = {
+    "time": "A further control, which gets the arm's whole training time as supervised steps.",
+    "slow": "A further control, whose blocks fine-tune at the arm's lower rate.",
+}
 
 
 @dataclass
@@ -100,8 +105,8 @@ class Comparison:
         self.runs = read_rows(folder / "runs.csv")
         verdict = folder / "verdict.txt"
         self.verdict = verdict.read_text("utf-8").splitlines() if verdict.is_file() else []
-        first = next((run["folder"] for run in self.runs if run["folder"]), "")
-        self.config = read_mapping(folder / first / "config.yaml")
+        self.first = next((run for run in self.runs if run["folder"]), {})
+        self.config = read_mapping(folder / self.first.get("folder", "") / "config.yaml")
         self.data = (
             self.settings.get("data") or (self.config and data_name(self.config)) or "this data"
         )
@@ -109,7 +114,7 @@ class Comparison:
         name, self.unit = MEASURES[self.score]
         self.measure = self.settings.get("measure", f"{self.config.get('score_on', 'test')} {name}")
         # An RMSE is in the target's units.
-        self.axis_unit = self.unit or self.config.get("data", {}).get("target") or ""
+        self.axis_unit = self.unit or target_name(self.config.get("data", {}).get("target"))
         self.groups = self._grouped(read_rows(folder / "summary.csv") if self.verdict else [])
         self.looks = _looks(list(dict.fromkeys(group.arm for group in self.groups.values())))
 
@@ -135,11 +140,13 @@ class Comparison:
 
 def _looks(arms: Sequence[str]) -> dict[str, Look]:
     """Colour is for the arms on trial; controls are dark, and baselines grey."""
-    controls = [arm for arm in arms if arm.partition("(")[0] in (CONTROL, f"{CONTROL}+time")]
+    controls = [arm for arm in arms if re.fullmatch(rf"{CONTROL}(.*\(.+\))?", arm)]
     tried = [arm for arm in arms if arm not in (*controls, *BASELINES)]
     looks = {arm: look(index) for index, arm in enumerate(tried)}
     for index, arm in enumerate(controls):
-        looks[arm] = Look(INK, MARKERS[index % len(MARKERS)], "-" if arm == CONTROL else "--")
+        turn, marker = divmod(index, len(MARKERS))
+        dashes = "-" if arm == CONTROL else ("--", "-.", ":")[turn % 3]
+        looks[arm] = Look(INK, MARKERS[marker], dashes)
     return looks | {arm: Look(GREY, "<>*"[index % 3], ":") for index, arm in enumerate(BASELINES)}
 
 
@@ -175,9 +182,9 @@ def _errors(report: Report, study: Comparison, groups: Sequence[Group]) -> None:
     shown = {arm: own for arm, own in by_arm.items() if arm not in hidden}
     budgets = sorted({group.labels for group in groups})
     draw = _errors_by_budget if len(budgets) > 1 else _errors_by_arm
-    caption = (
-        "Means over seeds, with 95% intervals for the seeds' share of chance. Lower is better."
-    )
+    caption = "Lower is better."
+    if study.settings["seeds"] > 1:
+        caption = f"Means over seeds, with 95% intervals for the seeds' share of chance. {caption}"
     if hidden:
         names = ", ".join(f"{arm} ({number(lowest[arm])}{study.unit})" for arm in hidden)
         caption += f" Off the scale: {names}."
@@ -315,11 +322,14 @@ def _protocol(study: Comparison) -> dict[str, str]:
     facts = {
         "Data": f"{study.data}. The scored rows took no part in preprocessing or training.",
         "Labels": f"{budgets}, under {counted(study.settings['seeds'], 'seed')}.",
-        "Pairing": "Under one seed, an arm and its control have the same labelled rows, network, "
-        f"hints and supervised steps. The arm {CONTROL} starts from random weights.",
+        "Pairing": "Under one seed, all arms have the same labelled rows, and each has a control "
+        "that starts from random weights and has its network, hints and supervised steps.",
         "Verdicts": "An arm helps or hurts if its gain differs from 0 at the 5% level, after "
         "Holm's adjustment over arms and budgets. To help, it must beat each of its controls.",
     }
+    for kind, meaning in EXTRA_CONTROLS.items():
+        if any(arm.startswith(f"{CONTROL}+{kind}(") for arm in study.looks):
+            facts[f"{CONTROL}+{kind}"] = meaning
     if trials := study.settings.get("trials"):
         facts["Tuning"] = (
             f"Each arm and control had a search of up to {counted(trials, 'trial')} at each "
@@ -329,7 +339,7 @@ def _protocol(study: Comparison) -> dict[str, str]:
     if study.settings["baselines"]:
         facts["Baselines"] = f"{', '.join(BASELINES)}: classical models on the same labelled rows."
     if config := study.config:
-        facts["Network"] = (
+        facts[f"Network of {study.first['arm']}"] = (
             f"{network_name(config)}, on {config['device']} in {config['precision']}."
         )
     return facts

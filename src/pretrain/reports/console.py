@@ -12,9 +12,10 @@ from rich.table import Table
 from pretrain.config import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import printable, say
+from pretrain.reports.records import network_name
 from pretrain.reports.verdict import number
 from pretrain.studies.summary import Row
-from pretrain.training.job import Place
+from pretrain.training.place import Place
 
 # A log file has no width, and a table there must not be folded to fit one.
 UNLIMITED_WIDTH = 400
@@ -33,11 +34,8 @@ def show_setting(config: RunConfig, data: Dataset) -> None:
     )
     for note in data.notes:
         say(f"  {note}")
-    block = config.net.block.rpartition(".")[2]
-    widths = "-".join(map(str, [*config.net.widths, *config.net.dense]))
-    hints = "on" if config.hints.active else "off"
     say(
-        f"{block} {widths}, hints {hints}, {config.device}, {config.precision}, "
+        f"{network_name(config.model_dump())}, {config.device}, {config.precision}, "
         f"{config.threads} thread{'s' * (config.threads != 1)}"
     )
 
@@ -75,16 +73,17 @@ def show_comparison(
     verdict: Sequence[str],
 ) -> None:
     def cells(row: Row) -> dict[str, str]:
-        interval = f"{number(row.ci_low, '+')} to {number(row.ci_high, '+')}"
+        gain, low, high = (number(v, "+", row.mean) for v in (row.gain, row.ci_low, row.ci_high))
+        spread = f" ± {number(row.sd, like=row.mean)}" * (row.sd is not None)
         return {
             "labels": str(row.labels),
             "arm": row.arm,
-            measure: number(row.mean) + (f" ± {number(row.sd)}" if row.sd is not None else ""),
+            measure: number(row.mean) + spread,
             "bal. acc.": number(row.balanced_accuracy),
             "parameters": f"{row.parameters:,}" if row.parameters else "",
             "control": row.control or "",
-            "gain": number(row.gain, "+"),
-            "95% interval": interval if row.ci_low is not None else "",
+            "gain": gain,
+            "95% interval": f"{low} to {high}" if low else "",
             "verdict": row.verdict or f"({row.kind})",
         }
 

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import torch
+from matplotlib import colormaps
 from torch import Tensor
 
 from pretrain.data.preprocessing import TableInputs
@@ -14,6 +15,7 @@ from pretrain.reports import charts, pictures, predictions
 from pretrain.reports.canvas import COLOURS, GREY, Canvas, Look, look
 from pretrain.reports.content import Report
 from pretrain.reports.measures import dead_units, principal_plane
+from pretrain.reports.records import target_name
 from pretrain.reports.subject import Subject
 from pretrain.reports.tables import Cell, Table
 from pretrain.saved.outliers import outlier_scores
@@ -24,6 +26,7 @@ DEAD_SHARE = 1 / 3
 DEAD_ROWS = 50
 EXHIBIT_ROWS, MAP_ROWS = 256, 800
 MAX_COLUMNS, TYPICAL_ROWS = 20, 5
+PALE = "#c3c9d1"
 
 
 def describe_model(report: Report, subject: Subject) -> None:
@@ -125,10 +128,13 @@ def _code_map(report: Report, subject: Subject) -> None:
     points, targets = plane.numpy(), subject.sample.targets[:MAP_ROWS].numpy()
     x, y = (f"Component {k} ({share:.0%} of variance)" for k, share in enumerate(shares, 1))
     caption = f"The top block's codes {subject.moment}, on their first two principal components."
-    if subject.data.classes is None and not np.isnan(targets).any():
+    if subject.data.classes is None and not np.isnan(targets).all():
         canvas = Canvas(x, y, height=2.8, right=0.9)
-        dots = canvas.axes.scatter(points[:, 0], points[:, 1], 9, targets, linewidths=0)
-        canvas.colour_bar(dots, subject.config.data.target or "Target")
+        colours = colormaps["viridis"].with_extremes(bad=PALE)
+        dots = canvas.axes.scatter(
+            points[:, 0], points[:, 1], 9, targets, cmap=colours, linewidths=0, plotnonfinite=True
+        )
+        canvas.colour_bar(dots, target_name(subject.config.data.target) or "Target")
     else:
         groups = _class_groups(targets, subject.data.classes or [])
         legend = {name: key for name, key, _ in groups} if len(groups) > 1 else {}
@@ -149,7 +155,8 @@ def _class_groups(targets: np.ndarray, classes: list[str]) -> list[tuple[str, Lo
         (classes[k], look(n)._replace(linestyle=""), targets == k) for n, k in enumerate(shown)
     ]
     if (rest := ~np.isin(targets, shown)).any():
-        groups.append(("other classes", Look("#c3c9d1" if groups else GREY, "o", ""), rest))
+        name = "no label" if np.isnan(targets[rest]).all() else "other classes"
+        groups.append((name, Look(PALE if groups else GREY, "o", ""), rest))
     return groups
 
 
@@ -205,7 +212,7 @@ def _typical_rows(report: Report, subject: Subject) -> None:
         for name, rows in ends.items()
         for score, cells in zip(scores[rows].tolist(), _cells(inputs, x[rows]), strict=True)
     ]
-    caption += " Values are as the network saw them: blanks filled, and within the training range."
+    caption += " Blank numbers are shown as the median that stood in for them."
     caption += f" The first {MAX_COLUMNS} columns." * (len(inputs.names) > MAX_COLUMNS)
     report.begin("The most and least typical rows").tables.append(
         Table(["Row", "Score", *inputs.names[:MAX_COLUMNS]], lines, caption)
@@ -214,7 +221,7 @@ def _typical_rows(report: Report, subject: Subject) -> None:
 
 def _cells(inputs: TableInputs, x: Tensor) -> list[list[Cell]]:
     """A table's rows in the user's own units and words."""
-    values = inputs.invert(x).numpy()
+    values = inputs.invert(x, bounded=False).numpy()
     cells = inputs.frame(values).to_numpy(object) if inputs.columns else values
     for column, group in enumerate(_by_column(inputs, x)):
         if column >= len(inputs.median):

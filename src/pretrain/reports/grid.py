@@ -60,7 +60,7 @@ def describe_grid(report: Report) -> None:
         progress if len(listed) == planned else f"This grid is unfinished. So far, {progress}"
     ]
     # Scores on different rows have no order.
-    alike = len({(config["score_on"], data_name(config)) for config in configs.values()}) == 1
+    alike = not any(key.startswith(("score_on", "data.")) for own in varied.values() for key in own)
     if alike and (score := next((key for key in MEASURES if key in columns), None)):
         scored = [job for job in done if job.get(score) is not None]
         _rank(report, sorted(scored, key=lambda job: job[score]), score, split)

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from pretrain.reports.canvas import COLOURS, EDGE, GREY, INK, Canvas, Look, fitted, look, width_of
 from pretrain.reports.content import Report, with_unit
 from pretrain.reports.measures import probe
-from pretrain.reports.records import MEASURES
+from pretrain.reports.records import MEASURES, target_name
 from pretrain.reports.subject import Subject, codes_of, shuffled
 
 PROBE_LABELS = 500
@@ -84,7 +84,7 @@ def _matrix(counts: np.ndarray, classes: list[str]) -> Canvas:
 
 def _residuals(report: Report, subject: Subject) -> None:
     answers = subject.answers
-    target = subject.config.data.target or "target"
+    target = target_name(subject.config.data.target) or "target"
     canvas = Canvas(f"Predicted {target}", "Residual: true − predicted")
     canvas.axes.axhline(0, color=INK, linewidth=0.9)
     residuals = subject.sample.targets - answers
@@ -116,7 +116,7 @@ def probe_by_block(report: Report, subject: Subject) -> None:
     errors = [error(task.decode(probe(a.flatten(1), targets, b.flatten(1)))) for a, b in pairs]
     name, unit = MEASURES[key]
     legend = {f"probe {subject.moment}": look(0), "the trained network": Look(GREY, "", "--")}
-    quantity = with_unit(f"{config.score_on} {name}", unit or config.data.target or "")
+    quantity = with_unit(f"{config.score_on} {name}", unit or target_name(config.data.target))
     canvas = Canvas("Block", quantity, legend=legend)
     canvas.axes.plot(errors, **look(0).style)
     canvas.axes.axhline(error(subject.answers), color=GREY, linestyle="--")

@@ -9,7 +9,8 @@ from rich import progress as bars
 from rich.console import Console
 
 from pretrain.errors import printable
-from pretrain.training.job import Monitor, Place
+from pretrain.training.job import Monitor
+from pretrain.training.place import Place
 
 REFRESH_SECONDS = 0.2
 

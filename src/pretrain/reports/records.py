@@ -10,6 +10,7 @@ import numpy as np
 import yaml
 
 from pretrain.compose import flatten, from_yaml
+from pretrain.config import HintsConfig
 from pretrain.errors import UserError, one_line
 from pretrain.reports.tables import Cell
 
@@ -72,11 +73,16 @@ def data_name(config: Record) -> str:
     return Path(data["path"]).name if data["path"] else data["name"]
 
 
+def target_name(target: str | None) -> str:
+    """A column's name, or a label file's without its folders."""
+    return Path(target).stem if target and target.lower().endswith(".npy") else target or ""
+
+
 def network_name(config: Record) -> str:
     net = config["net"]
     widths = "-".join(map(str, [*net["widths"], *net["dense"]]))
-    hints = any(config["hints"].values())
-    return f"{net['block'].rpartition('.')[2]} {widths}, {'with' if hints else 'no'} hints"
+    hints = "on" if HintsConfig.parse(config["hints"]).active else "off"
+    return f"{net['block'].rpartition('.')[2]} {widths}, hints {hints}"
 
 
 def supervised_curve(runs: Iterable[Path]) -> tuple[np.ndarray, np.ndarray] | None:

@@ -22,6 +22,7 @@ from pretrain.reports.records import (
 )
 from pretrain.reports.tables import Table, as_text
 from pretrain.reports.verdict import number
+from pretrain.training.place import Place
 
 if TYPE_CHECKING:
     from pretrain.data.dataset import Dataset
@@ -81,7 +82,7 @@ def describe_run(report: Report, data: "Dataset | None", imports: Sequence[str])
 
 
 def _place(stage: Record) -> str:
-    return stage["stage"] + f", block {stage['block']}" * bool(stage["block"])
+    return str(Place(stage["stage"], stage["block"]))
 
 
 def _answer(report: Report, result: Record, split: str) -> None:

@@ -6,7 +6,8 @@ from typing import Self
 
 from torch.utils.tensorboard import SummaryWriter
 
-from pretrain.training.job import Monitor, Place, checks
+from pretrain.training.job import Monitor, checks
+from pretrain.training.place import Place
 from pretrain.training.state import StageRecord
 
 

@@ -1,18 +1,24 @@
 """A comparison's answer in plain words."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from pretrain.studies.summary import Row
 
 
-def number(value: float | None, sign: str = "") -> str:
-    """Two decimals, as errors in percent are read; more for small values and none for large."""
+def number(value: float | None, sign: str = "", like: float | None = None) -> str:
+    """Two decimals, as errors in percent are read; three digits below 1, and none from 1,000.
+
+    A spread or a gain gets the decimals of the score that it is `like`.
+    """
     if value is None:
         return ""
-    if 0 < abs(value) < 0.1:
-        return f"{value:{sign}.2g}"
-    return f"{value:{sign},.{0 if abs(value) >= 1000 else 2}f}"
+    size = abs(like or value)
+    if 0 < size < 0.001:
+        return f"{value:{sign}.2e}"
+    decimals = 2 - math.floor(math.log10(size)) if 0 < size < 1 else 0 if size >= 1000 else 2
+    return f"{value:{sign},.{decimals}f}"
 
 
 def verdict(
@@ -44,8 +50,12 @@ def _answer(arms: Mapping[str, Row], measure: str, unit: str) -> str:
         f"{number(arms[best.control].mean)}{unit} for {best.control}"
     )
     if best.ci_low is not None:
-        interval = f"{number(best.ci_low)} to {number(best.ci_high)}"
-        figures += f" (gain {number(best.gain)}, 95% interval {interval})"
+        gain, low, high = (
+            number(v, like=best.mean) for v in (best.gain, best.ci_low, best.ci_high)
+        )
+        figures += f" (gain {gain}, 95% interval {low} to {high})"
+    if best.seeds == 1:
+        return f"there is no verdict. At best, {figures}."
     if not helping:
         rival = (
             "its control" if arms[best.control].kind == "pretrained" else "random initialisation"
@@ -64,17 +74,17 @@ def _caveats(
     for outcome, lead in (("hurts", "Clearly worse than the control"), ("failed", "Failed")):
         if names := [row.arm for row in arms.values() if row.verdict == outcome]:
             sentences.append(f"{lead}: {', '.join(names)}.")
-    near = [row for row in arms.values() if row.verdict == "unclear" and (row.ci_low or 0) > 0]
-    beaten = [
-        row.arm
-        for row in near
-        if any((arms[name].mean or 0) <= (row.mean or 0) for name in controls[row.arm])
-    ]
-    if beaten:
-        sentences.append(
-            f"Better than the closest control, but not than every other: {', '.join(beaten)}."
-        )
-    if unproven := [row.arm for row in near if row.arm not in beaten]:
+    unproven = []
+    for row in (row for row in arms.values() if row.verdict == "unclear" and (row.ci_low or 0) > 0):
+        rivals = [arms[name] for name in controls[row.arm] if name in arms]
+        if (strongest := min(rivals, key=lambda rival: rival.mean or 0)).arm == row.control:
+            unproven.append(row.arm)
+        else:
+            sentences.append(
+                f"'{row.arm}' beats {row.control}, but is not clearly better than "
+                f"{strongest.arm}, at {number(strongest.mean)}{unit}."
+            )
+    if unproven:
         sentences.append(
             "A gain that looks real on its own, but not given how many comparisons were made: "
             f"{', '.join(unproven)}. More seeds would tell."

@@ -10,11 +10,17 @@ from pretrain.compose import CONFIGS, Composer, key_of, split_study
 from pretrain.config import FamilyConfig, RunConfig
 from pretrain.errors import UserError
 from pretrain.studies.settings import SHARED_KEYS, StudyConfig
-from pretrain.studies.space import Tunable, examples, split_space, usual_space
+from pretrain.studies.space import (
+    Space,
+    Tunable,
+    examples,
+    reaches_control,
+    split_space,
+    usual_space,
+)
 
 CONTROL = "none"
 BASELINES = ("linear", "trees", "constant")
-PRETRAINING_KEYS = ("stages", "layerwise.", "unrolled.", "joint.", "finetune.encoder_share")
 
 Kind = Literal["control", "pretrained", "baseline"]
 
@@ -26,6 +32,8 @@ class Arm:
     tunable: Tunable
     # The arms that it must beat, the most closely matched first.
     controls: tuple[str, ...] = ()
+    # Of a pretrained arm, the control that has its other settings.
+    matched: str | None = None
     # For a control with extra steps: the arm whose time it gets, and the control that it extends.
     time_of: tuple[str, str] | None = None
 
@@ -90,7 +98,7 @@ def compose_study(composer: Composer, overrides: Sequence[str]) -> tuple[StudyCo
     if unused:
         raise UserError(f"unknown key {min(unused)}: no family in this comparison has it")
     plain = compose_arm(CONTROL, [f"family={CONTROL}"], values, search)
-    return study, _with_controls(arms, plain, study)
+    return study, _with_controls(arms, plain, study, searched)
 
 
 def _definitions(study: StudyConfig) -> dict[str, list[str]]:
@@ -108,7 +116,10 @@ def _definitions(study: StudyConfig) -> dict[str, list[str]]:
         for override in own:
             if key_of(override).split(".")[0] in SHARED_KEYS:
                 raise UserError(f"arm {name} sets {override}; all arms share it, so set it once")
-    definitions = {name: [f"family={name}"] for name in families if name != CONTROL} | study.arms
+    definitions = {name: [f"family={name}"] for name in families if name != CONTROL}
+    for name, own in study.arms.items():
+        # The command line's stages are for the other arms.
+        definitions[name] = ["stages=[finetune]"] * (f"family={CONTROL}" in own) + own
     if not definitions and CONTROL not in families:
         raise UserError("there is nothing to compare; give families or arms")
     if study.control not in (CONTROL, *definitions):
@@ -118,7 +129,7 @@ def _definitions(study: StudyConfig) -> dict[str, list[str]]:
     return definitions
 
 
-def _with_controls(arms: list[Arm], plain: Arm, study: StudyConfig) -> list[Arm]:
+def _with_controls(arms: list[Arm], plain: Arm, study: StudyConfig, searched: Space) -> list[Arm]:
     base = plain.config
     no_family = FamilyConfig.parse({"_target_": base.family.target})
 
@@ -132,10 +143,9 @@ def _with_controls(arms: list[Arm], plain: Arm, study: StudyConfig) -> list[Arm]
     def control_of(arm: Arm, name: str) -> Arm:
         config, tunable = without_pretraining(arm.config), arm.tunable
         # Keys of what the control does not train would spend its trials on no change at all.
-        idle = (*PRETRAINING_KEYS, "family.")
-        own = {key: values for key, values in tunable.own.items() if not key.startswith(idle)}
+        own = {key: values for key, values in tunable.own.items() if reaches_control(key, config)}
         # With fewer keys than its arm, it could run out of settings to try before the arm does.
-        own = tunable.usual | own if own and own != tunable.own else own
+        own = tunable.usual | own if own and own != searched else own
 
         def configure(drawn: tuple[str, ...]) -> RunConfig:
             return without_pretraining(tunable.configure(drawn))
@@ -158,7 +168,7 @@ def _with_controls(arms: list[Arm], plain: Arm, study: StudyConfig) -> list[Arm]
         rivals = (
             (longer.name, matched.name, CONTROL) if study.time_matched else (matched.name, CONTROL)
         )
-        others.append(replace(arm, controls=rivals))
+        others.append(replace(arm, controls=rivals, matched=matched.name))
         if study.time_matched:
             others.append(longer)
     return [_against(arm, study.control) for arm in controls + others]

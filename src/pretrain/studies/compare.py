@@ -18,6 +18,7 @@ from pretrain.studies.comparison import Comparison
 from pretrain.studies.placement import Placement
 from pretrain.studies.resume import as_started, occupied
 from pretrain.studies.settings import StudyConfig, WorkersConfig
+from pretrain.studies.slow_controls import Configs, with_slow_controls
 from pretrain.studies.summary import summarise
 from pretrain.studies.tuning import Tuning
 from pretrain.studies.workers import Workers
@@ -35,7 +36,12 @@ def run_study(study: StudyConfig, arms: Sequence[Arm]) -> int:
             f"compare needs labelled training and test rows in {data.name}; set data.target"
         )
     budgets = choose_budgets(study, data)
-    configs = {(arm.name, n): _resolve(arm, n, placement, data) for arm in arms for n in budgets}
+    configs: Configs = {
+        (arm.name, n): _resolve(arm, n, placement, data) for arm in arms for n in budgets
+    }
+    # On images, slow random blocks are no rival; and a tuned control searches its own rate.
+    if not (data.images or study.trials):
+        arms, configs = with_slow_controls(arms, configs)
     tuning = Tuning(study, arms, budgets, placement, bench)
     own = study.but(labels=budgets).model_dump(exclude=set(WorkersConfig.model_fields))
     # What was typed comes before what follows from it, so that a refusal names the cause.
@@ -52,7 +58,7 @@ def run_study(study: StudyConfig, arms: Sequence[Arm]) -> int:
         console.show_setting(configs[CONTROL, budgets[0]], data)
         tuning.open(folder)
 
-        each = (configs[arm.name, budgets[0]] for arm in arms)
+        each = (config for (_, n), config in configs.items() if n == budgets[0])
         count = placement.room(outline(c, data.preprocessing, data.classes) for c in each)
         with Workers(placement, count, bench, folder) as workers:
             workers.progress.total = comparison.planned_steps()

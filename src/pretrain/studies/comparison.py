@@ -51,6 +51,7 @@ class Comparison:
             for seed in range(base.seed, base.seed + study.seeds)
             for name in (*self.arms, *(BASELINES if study.baselines else ()))
             for budget in budgets
+            if name in BASELINES or (name, budget) in configs
         ]
         self.steps: dict[tuple[str, int], float] = {}
         for pair, config in configs.items():
@@ -141,7 +142,7 @@ class Comparison:
         # A run that has begun keeps its length, even if the times were measured again since.
         with suppress(FileNotFoundError, LookupError, ValueError):
             epochs = from_yaml(folder / "config.yaml")["finetune"]["epochs"]
-        config = config.but(finetune=config.finetune.but(epochs=epochs))
+        config = config.but(finetune=plan.lengthened(config, self.data, epochs))
         return Run(f"{key.arm}, seed {key.seed}", config, folder, self._steps(key) * ratio)
 
     def _lines(self) -> list[dict[str, Any]]:

@@ -87,8 +87,9 @@ def _launch(grid: Grid, workers: Workers) -> Iterator[tuple[int, Outcome]]:
     jobs, numbers = [], {}
     for number, values in enumerate(grid.values):
         folder = workers.folder / str(number)
-        # A job would also check its data, but that is not worth a wait in the queue.
-        if workers.placement.remote and (earlier := recall(folder)):
+        # A finished job is not worth a wait in the queue.
+        remote = workers.placement.remote
+        if remote and (earlier := recall(folder)) and _same_data(values, folder, workers.bench):
             workers.progress.total -= 1
             yield number, earlier
             continue
@@ -97,6 +98,10 @@ def _launch(grid: Grid, workers: Workers) -> Iterator[tuple[int, Outcome]]:
         numbers[job.label] = number
     for job, [outcome] in workers.map(jobs):
         yield numbers[job.label], outcome
+
+
+def _same_data(values: Mapping[str, Any], folder: Path, bench: Bench) -> bool:
+    return started(folder).get("data") == bench.data(RunConfig.parse(values)).digest
 
 
 def _launch_with_hydra(

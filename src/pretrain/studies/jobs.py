@@ -18,7 +18,8 @@ from pretrain.studies.bench import Bench
 from pretrain.studies.run import Outcome, Runner, saved_outcome
 from pretrain.training import plan
 from pretrain.training.cache import Shelf
-from pretrain.training.job import Monitor, Place
+from pretrain.training.job import Monitor
+from pretrain.training.place import Place
 
 LOSSES = "losses.safetensors"
 

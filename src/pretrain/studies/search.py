@@ -34,7 +34,7 @@ from pretrain.studies.jobs import Run, scores
 from pretrain.studies.placement import Placement
 from pretrain.studies.run import Outcome
 from pretrain.studies.settings import SweepConfig
-from pretrain.studies.space import Dimension, Space, Tunable
+from pretrain.studies.space import Dimension, Space, Tunable, reaches_control
 from pretrain.studies.workers import Workers
 from pretrain.training import plan
 
@@ -85,7 +85,8 @@ class Search:
         self.labels = plan.label_budget(default, self.data) if default.supervised_stage else 0
         pretraining, supervised = plan.planned_steps(default, self.data)
         self.steps = max(1, pretraining + supervised)
-        usual = {k: d for k, d in tunable.usual.items() if _matters(k, default, pretraining)}
+        typed = base.but(stages=default.stages)
+        usual = {k: d for k, d in tunable.usual.items() if _matters(k, typed, pretraining)}
         self.space: Space = tunable.own or usual
         if not self.space:
             raise UserError(
@@ -272,16 +273,21 @@ def conduct(searches: Sequence[Search], workers: Workers) -> None:
 
 
 def _matters(key: str, config: RunConfig, pretraining_steps: int) -> bool:
-    """Whether a key of the usual space has any effect on these settings."""
+    """Whether a key of the usual space has an effect of its own on these settings."""
     section = key.partition(".")[0]
-    if key == "finetune.encoder_share" and not (config.pretraining_stages or config.init):
-        return False
+    pretrained = bool(config.pretraining_stages or config.init)
+    if section == "finetune":
+        # The blocks' rate is searched once: as a share for pretrained ones, or else directly.
+        return bool(config.supervised_stage) and {
+            "finetune.encoder_share": pretrained and config.finetune.encoder_lr == "auto",
+            "finetune.encoder_lr": not pretrained,
+            "finetune.effort": config.finetune.epochs == "auto" and not config.finetune.steps,
+        }.get(key, True)
     return {
         "layerwise": "layerwise" in config.stages and pretraining_steps > 0,
         "unrolled": "unrolled" in config.stages and pretraining_steps > 0,
-        "finetune": bool(config.supervised_stage),
         "joint": "joint" in config.stages and config.joint.weight > 0,
-        "family": config.stages != ["finetune"],
+        "family": config.stages != ["finetune"] or reaches_control(key, config),
     }.get(section, True)
 
 

@@ -94,6 +94,16 @@ def usual_space(search: Mapping[str, str], fixed: Sequence[str]) -> Space:
     return space
 
 
+def reaches_control(key: str, control: RunConfig) -> bool:
+    """Whether a key still has an effect once pretraining is taken away."""
+    section, _, name = key.partition(".")
+    if section == "family":
+        # Some families build their blocks from their own keys.
+        return name in control.net.options
+    pretraining = ("stages", "layerwise", "unrolled", "joint")
+    return section not in pretraining and key != "finetune.encoder_share"
+
+
 def examples(space: Space) -> list[str]:
     """An override for each key, with which to check that the keys exist."""
     return [d.override(next(iter(d.choices)) if d.choices else d.low) for d in space.values()]

@@ -78,11 +78,13 @@ def summarise(
 
     compare = partial(paired_gain, root=root, units=units)
     judged = [row for row in rows if row.control and row.kind != "baseline"]
-    p_values = {
-        id(row): _compare(row, controls[row.arm], losses, compare) for row in rows if row.control
-    }
+    p_values = {}
+    for row in (row for row in rows if row.control):
+        # A control need not run at every budget.
+        rivals = [name for name in controls[row.arm] if (name, row.labels) in groups]
+        p_values[id(row)] = _compare(row, rivals, losses, compare)
     for row, p in zip(judged, holm([p_values[id(row)] for row in judged]), strict=True):
-        if row.gain is None:
+        if row.gain is None or row.ci_low is None:
             row.verdict = row.verdict or "unclear"
         else:
             row.p_adjusted = p

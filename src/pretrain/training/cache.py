@@ -1,6 +1,5 @@
 """Finished stages, kept so that none is trained twice: in the run's folder, and for all runs."""
 
-import hashlib
 import os
 import shutil
 import time
@@ -18,10 +17,6 @@ from pretrain.training.checkpoints import Checkpoint
 
 ENDING = ".stage"
 ABANDONED_SECONDS = 3600
-
-
-def chain(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:40]
 
 
 @dataclass(frozen=True)
@@ -87,7 +82,7 @@ def _evict(folder: Path, room: float) -> None:
             if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
                 path.unlink()
     entries = []
-    for path in folder.glob(f"{'[0-9a-f]' * 40}{ENDING}"):
+    for path in folder.glob(f"{'[0-9a-f]' * 40}*{ENDING}"):
         with suppress(FileNotFoundError):
             entries.append((path.stat(), path))
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):

@@ -12,7 +12,7 @@ from pretrain.data.rows import GPU_SHARE, Rows
 from pretrain.nets.stack import Stack
 from pretrain.seeding import Streams
 from pretrain.training.hardware import autocast, memory_bytes
-from pretrain.training.job import Place
+from pretrain.training.place import Place
 
 MAX_STORED_BYTES = 2**28
 CALIBRATION_ROWS = 2000

@@ -9,30 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pretrain.config import StageConfig, StageName
+from pretrain.config import StageConfig
 from pretrain.data.batches import batch_indices, steps_per_epoch
 from pretrain.data.rows import Rows, chunk_values
 from pretrain.families.base import Batch, Terms
 from pretrain.seeding import Streams, stream
-
-
-class Place(NamedTuple):
-    """Where in a run some training happens."""
-
-    stage: StageName
-    block: int | None = None
-
-    def __str__(self) -> str:
-        return f"{self.stage}, block {self.block}" if self.block else self.stage
-
-    @property
-    def key(self) -> str:
-        return f"{self.stage}_{self.block}" if self.block else self.stage
-
-    @property
-    def section(self) -> str:
-        """Its settings and random streams: `joint` shares those of `finetune`, its control."""
-        return "finetune" if self.stage == "joint" else self.stage
+from pretrain.training.place import Place
 
 
 class Monitor:

@@ -1,6 +1,7 @@
 """Turning every `auto` into a value, and refusing what cannot work, before any training."""
 
 import math
+from functools import partial
 
 import torch
 
@@ -17,7 +18,8 @@ from pretrain.errors import UserError
 from pretrain.nets.stack import Stack
 from pretrain.training import hardware
 from pretrain.training.defaults import usual_finetune, usual_net, usual_stage
-from pretrain.training.job import Place, count_steps
+from pretrain.training.job import count_steps
+from pretrain.training.place import Place
 from pretrain.training.state import outline
 
 # Weights, gradients, Adam's two moments and the last good checkpoint, in fp32.
@@ -91,6 +93,14 @@ def planned_steps(config: RunConfig, data: Dataset) -> tuple[int, int]:
     if not config.supervised_stage:
         return pretraining, 0
     return pretraining, count_steps(config.finetune, supervised_rows(config, data))
+
+
+def lengthened(config: RunConfig, data: Dataset, epochs: float) -> StageConfig:
+    """Resolved fine-tuning with other epochs, which a weight decay of the usual size follows."""
+    usual = partial(usual_stage, rows=supervised_rows(config, data), images=data.images)
+    undecided = config.finetune.but(weight_decay="auto")
+    follows = usual(undecided) == config.finetune
+    return usual((undecided if follows else config.finetune).but(epochs=epochs))
 
 
 def _resolve_stages(config: RunConfig, data: Dataset) -> list[StageName]:

@@ -9,14 +9,16 @@ from pretrain.config import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.data.rows import Rows
 from pretrain.data.splits import hold_out
+from pretrain.digests import digest_of
 from pretrain.families.base import Batch, Family
 from pretrain.seeding import Streams, seeded, stream
 from pretrain.training import hardware, sources
-from pretrain.training.cache import Shelf, chain
+from pretrain.training.cache import Shelf
 from pretrain.training.checkpoints import Checkpoint
 from pretrain.training.inputs import calibrate_norms, codes, hinted, uses_hints
-from pretrain.training.job import Feed, Job, Monitor, Place, Refresh
+from pretrain.training.job import Feed, Job, Monitor, Refresh
 from pretrain.training.loop import train
+from pretrain.training.place import Place
 from pretrain.training.plan import pretraining_rows, stage_precision
 from pretrain.training.state import Pretrained, StageRecord
 from pretrain.training.store import Entry, serialise
@@ -66,7 +68,7 @@ def stage_key(model: Pretrained, place: Place, config: RunConfig, data: Dataset)
     """A hash of all that the stage depends on, and of nothing above it or after it."""
     family = model.families.get(place)
     blocks = family.span.blocks if family else model.stack
-    return chain(
+    return digest_of(
         # This stands for the blocks below, and for what earlier objectives learned.
         model.key,
         place,
@@ -75,7 +77,7 @@ def stage_key(model: Pretrained, place: Place, config: RunConfig, data: Dataset)
         [(block.spec, sources.code_digest(block)) for block in blocks],
         config.net.options,
         # The starting weights, which may be those of another run.
-        chain(serialise(blocks.state_dict())) if config.init else None,
+        digest_of(serialise(blocks.state_dict())) if config.init else None,
         family and (family.settings, family.span.outputs, sources.code_digest(family)),
         getattr(config, place.section),
         uses_hints(config, place) and config.hints,

@@ -13,7 +13,7 @@ from pretrain.families.base import Family, Span
 from pretrain.nets.stack import Stack, build_stack
 from pretrain.plugins import locate
 from pretrain.seeding import seeded
-from pretrain.training.job import Place
+from pretrain.training.place import Place
 
 
 @dataclass

@@ -10,14 +10,16 @@ from torch import Tensor
 from pretrain.config import RunConfig
 from pretrain.data.dataset import Dataset, Split
 from pretrain.data.rows import Rows
+from pretrain.digests import digest_of
 from pretrain.families.base import Batch, Family, Terms
 from pretrain.nets.noise import dropout
 from pretrain.nets.stack import Network
 from pretrain.seeding import Streams, seeded
-from pretrain.training.cache import Shelf, chain
+from pretrain.training.cache import Shelf
 from pretrain.training.inputs import calibrate_norms, codes, hinted
-from pretrain.training.job import Feed, Job, Monitor, Place, Refresh
+from pretrain.training.job import Feed, Job, Monitor, Refresh
 from pretrain.training.loop import train
+from pretrain.training.place import Place
 from pretrain.training.plan import stage_precision, supervised_rows
 from pretrain.training.pretraining import (
     describe,
@@ -43,7 +45,7 @@ def supervise(
     """Train `network`, which is `model`'s stack under a head."""
     assert config.supervised_stage
     place = Place(config.supervised_stage)
-    key = chain(stage_key(model, place, config, data), data.digest, config.labels, config.joint)
+    key = digest_of(stage_key(model, place, config, data), data.digest, config.labels, config.joint)
     checkpoint = (shelf or Shelf()).checkpoint(key)
     precision = stage_precision(config, place, model.stack)
     labelled = data.labelled(config.labels, config.seed)
@@ -110,8 +112,8 @@ def _job(
         (network.head, settings.lr),
     ]
     feeds, refreshes = [Feed(perturbed(fitted.rows, "hints"), settings.batch_size)], []
-    teacher = SelfTraining(network.stack, task, settings, fitted, unlabelled)
     if settings.self_trains:
+        teacher = SelfTraining(network.stack, task, settings, fitted, unlabelled)
         views = [perturbed(unlabelled, "self-training hints")]
         views += [unlabelled] * bool(settings.consistency)
         feeds += [Feed(view, settings.unlabelled_batch_size, "self-training") for view in views]
@@ -156,7 +158,9 @@ def _with_family(job: Job, family: Family, config: RunConfig, pool: Rows) -> Job
 
     def loss(batches: Sequence[Batch]) -> Terms:
         terms = family.loss(batches[-1])
-        return job.loss(batches[:-1]) | {name: scale * term for name, term in terms.items()}
+        # A control needs the pass for its statistics alone, and not the way back.
+        scaled = {name: scale * (term if scale else term.detach()) for name, term in terms.items()}
+        return job.loss(batches[:-1]) | scaled
 
     return replace(
         job,

@@ -10,7 +10,7 @@ def test_the_benchmark_gives_every_contender_the_same_steps(monkeypatch, tmp_pat
     from benchmarks import images, machine, processes, race
 
     # Starting interpreters would take most of the time.
-    monkeypatch.setattr(processes, "fresh_process", lambda _: ThreadPoolExecutor(1))
+    monkeypatch.setattr(processes, "fresh_process", lambda: ThreadPoolExecutor(1))
     monkeypatch.setattr(race, "find_spec", lambda name: name in ("torch", "sklearn"))
     monkeypatch.setitem(machine.SIDES, "cpu", 64)
     rng = np.random.default_rng(0)

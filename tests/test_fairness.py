@@ -114,7 +114,7 @@ def test_a_named_control_ignores_the_stages_of_the_other_arms():
 
 def test_a_control_searches_as_widely_as_its_arm():
     found = arms("families=[dae]", "trials=6", "family.noise=0.1,0.3", "finetune.lr=0.001,0.005")
-    assert {"finetune.lr", "finetune.dropout"} <= set(found["none"].tunable.own)
+    assert "finetune.dropout" in found["none"].tunable.kept
     found = arms("families=[kernel_pca]", "trials=2", "family.kernel=rbf,arccos0")
     control = found["none(kernel_pca)"].tunable
     assert "family.kernel" in control.own

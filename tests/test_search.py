@@ -103,6 +103,15 @@ def test_a_comparison_gives_every_arm_the_same_trials_then_runs_the_winners(comm
     assert "finetune.encoder_share" in keys["rbm"]
 
 
+def test_a_control_searches_the_rate_of_its_blocks_beside_a_typed_range(command):
+    typed = ("families=dae", "finetune.lr=interval(0.001,0.01)", "trials=2", "seeds=1")
+    done = command("compare", *QUICK, *typed, "baselines=false")
+    control, arm = (trials(done.folder / "search" / name / "labels-50") for name in ("none", "dae"))
+    assert [key for key in arm[0] if "." in key] == ["finetune.lr"]
+    assert [key for key in control[0] if "." in key] == ["finetune.encoder_lr", "finetune.lr"]
+    assert control[0]["finetune.encoder_lr"] == "auto" != control[1]["finetune.encoder_lr"]
+
+
 @pytest.mark.parametrize("name", FAMILIES)
 def test_both_ends_of_a_default_space_are_valid_settings(name, digits):
     tunable = compose_sweep(Composer(CONFIGS / "sweep.yaml"), [f"family={name}"])[2]

@@ -323,7 +323,8 @@ def _protocol(study: Comparison) -> dict[str, str]:
         "Data": f"{study.data}. The scored rows took no part in preprocessing or training.",
         "Labels": f"{budgets}, under {counted(study.settings['seeds'], 'seed')}.",
         "Pairing": "Under one seed, all arms have the same labelled rows, and each has a control "
-        "that starts from random weights and has its network, hints and supervised steps.",
+        "that starts from random weights and has its network, hints and supervised steps"
+        + (", until they are tuned." if study.settings.get("trials") else "."),
         "Verdicts": "An arm helps or hurts if its gain differs from 0 at the 5% level, after "
         "Holm's adjustment over arms and budgets. To help, it must beat each of its controls.",
     }

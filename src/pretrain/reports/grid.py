@@ -22,6 +22,9 @@ from pretrain.reports.verdict import number
 # The figures show this many of the best jobs; the table has them all.
 MAX_DRAWN = 20
 NOT_SCORES = {"job", "settings", "status", "problem", "rows"}
+# The keys that decide which rows are scored, and against what.
+SCORED_ROWS = {"score_on", "data.name", "data.path", "data.test_path", "data.sheet", "data.target"}
+SCORED_ROWS |= {"data.task", "data.test_share", "data.group", "data.time", "data.split_identical"}
 
 
 def is_grid(folder: Path) -> bool:
@@ -60,7 +63,7 @@ def describe_grid(report: Report) -> None:
         progress if len(listed) == planned else f"This grid is unfinished. So far, {progress}"
     ]
     # Scores on different rows have no order.
-    alike = not any(key.startswith(("score_on", "data.")) for own in varied.values() for key in own)
+    alike = all(SCORED_ROWS.isdisjoint(own) for own in varied.values())
     if alike and (score := next((key for key in MEASURES if key in columns), None)):
         scored = [job for job in done if job.get(score) is not None]
         _rank(report, sorted(scored, key=lambda job: job[score]), score, split)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
+from pretrain.studies.statistics import ALPHA
 from pretrain.studies.summary import Row
 
 
@@ -76,10 +77,11 @@ def _caveats(
             sentences.append(f"{lead}: {', '.join(names)}.")
     unproven = []
     for row in (row for row in arms.values() if row.verdict == "unclear" and (row.ci_low or 0) > 0):
-        rivals = [arms[name] for name in controls[row.arm] if name in arms]
-        if (strongest := min(rivals, key=lambda rival: rival.mean or 0)).arm == row.control:
+        others = [arms[name] for name in controls[row.arm][1:] if name in arms]
+        if not others or (row.p or 0) < ALPHA:
             unproven.append(row.arm)
         else:
+            strongest = min(others, key=lambda rival: rival.mean or 0)
             sentences.append(
                 f"'{row.arm}' beats {row.control}, but is not clearly better than "
                 f"{strongest.arm}, at {number(strongest.mean)}{unit}."

@@ -145,12 +145,13 @@ def _with_controls(arms: list[Arm], plain: Arm, study: StudyConfig, searched: Sp
         # Keys of what the control does not train would spend its trials on no change at all.
         own = {key: values for key, values in tunable.own.items() if reaches_control(key, config)}
         # With fewer keys than its arm, it could run out of settings to try before the arm does.
-        own = tunable.usual | own if own and own != searched else own
+        # And it always searches the rate of its blocks, since the arm's may be lower.
+        kept = tunable.usual.keys() if own != searched else {"finetune.encoder_lr"}
 
         def configure(drawn: tuple[str, ...]) -> RunConfig:
             return without_pretraining(tunable.configure(drawn))
 
-        return Arm(name, config, Tunable(configure, tunable.usual, own))
+        return Arm(name, config, Tunable(configure, tunable.usual, own, kept))
 
     controls = [control_of(plain, CONTROL)]
     controls += [arm for arm in arms if arm.kind == "control"]

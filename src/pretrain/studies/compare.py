@@ -18,7 +18,7 @@ from pretrain.studies.comparison import Comparison
 from pretrain.studies.placement import Placement
 from pretrain.studies.resume import as_started, occupied
 from pretrain.studies.settings import StudyConfig, WorkersConfig
-from pretrain.studies.slow_controls import Configs, with_slow_controls
+from pretrain.studies.slow_controls import Resolved, with_slow_controls
 from pretrain.studies.summary import summarise
 from pretrain.studies.tuning import Tuning
 from pretrain.studies.workers import Workers
@@ -36,7 +36,7 @@ def run_study(study: StudyConfig, arms: Sequence[Arm]) -> int:
             f"compare needs labelled training and test rows in {data.name}; set data.target"
         )
     budgets = choose_budgets(study, data)
-    configs: Configs = {
+    configs: Resolved = {
         (arm.name, n): _resolve(arm, n, placement, data) for arm in arms for n in budgets
     }
     # On images, slow random blocks are no rival; and a tuned control searches its own rate.

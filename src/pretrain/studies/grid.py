@@ -20,7 +20,7 @@ from pretrain.studies.bench import Bench
 from pretrain.studies.jobs import Job, Meter, failure, finish, recall, scores
 from pretrain.studies.placement import Placement
 from pretrain.studies.processes import end_with
-from pretrain.studies.resume import Occupied, as_started, occupied, started
+from pretrain.studies.resume import Occupied, as_started, check_data, occupied, started
 from pretrain.studies.run import Outcome, Runner
 from pretrain.studies.settings import WorkersConfig
 from pretrain.studies.workers import Workers
@@ -88,8 +88,8 @@ def _launch(grid: Grid, workers: Workers) -> Iterator[tuple[int, Outcome]]:
     for number, values in enumerate(grid.values):
         folder = workers.folder / str(number)
         # A finished job is not worth a wait in the queue.
-        remote = workers.placement.remote
-        if remote and (earlier := recall(folder)) and _same_data(values, folder, workers.bench):
+        if workers.placement.remote and (earlier := recall(folder)):
+            check_data(folder, workers.bench.data(RunConfig.parse(values)).digest)
             workers.progress.total -= 1
             yield number, earlier
             continue
@@ -98,10 +98,6 @@ def _launch(grid: Grid, workers: Workers) -> Iterator[tuple[int, Outcome]]:
         numbers[job.label] = number
     for job, [outcome] in workers.map(jobs):
         yield numbers[job.label], outcome
-
-
-def _same_data(values: Mapping[str, Any], folder: Path, bench: Bench) -> bool:
-    return started(folder).get("data") == bench.data(RunConfig.parse(values)).digest
 
 
 def _launch_with_hydra(

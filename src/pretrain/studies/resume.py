@@ -89,5 +89,9 @@ def _check_same(folder: Path, earlier: Mapping[str, Any], asked: Mapping[str, An
                 f"{folder} was started with {key}={old}, not {new}; "
                 "repeat its settings to go on, or choose another out"
             )
-    if changed:
+    check_data(folder, asked["data"])
+
+
+def check_data(folder: Path, digest: str | None) -> None:
+    if started(folder).get("data") not in (None, digest):
         raise Occupied(f"the data has changed since {folder} was started; choose another out")

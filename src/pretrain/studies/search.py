@@ -87,7 +87,8 @@ class Search:
         self.steps = max(1, pretraining + supervised)
         typed = base.but(stages=default.stages)
         usual = {k: d for k, d in tunable.usual.items() if _matters(k, typed, pretraining)}
-        self.space: Space = tunable.own or usual
+        kept = {k: d for k, d in usual.items() if k in tunable.kept or not tunable.own}
+        self.space: Space = kept | tunable.own
         if not self.space:
             raise UserError(
                 f"{label}there is nothing to search; give a range, as key='interval(0,1)'"
@@ -184,8 +185,9 @@ class Search:
     def _draw(self, study: optuna.Study, number: int) -> tuple[Trial, optuna.Trial] | None:
         saved = self.trials[number] if number < len(self.trials) else None
         known = saved.draws if saved else self._defaults() if number == 0 else {}
-        # The usual space starts with the true defaults, also those that lie outside it.
-        keys = known if saved or (number == 0 and not self.tunable.own) else self.space
+        # The usual keys start with the true defaults, also those that lie outside their ranges.
+        drawn = {} if saved else self.space if number else self.tunable.own
+        keys = [key for key in self.space if key in known or key in drawn]
         distributions = {key: _distribution(self.space[key]) for key in keys}
         seen = {frozenset(self.overrides(trial)) for trial in self.trials[:number]}
         for attempt in range(MAX_DRAWS):

@@ -1,6 +1,6 @@
 """Search spaces, written in Hydra's sweep grammar. Nothing here imports torch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +63,8 @@ class Tunable:
     usual: Space
     # From the command line; it replaces `usual`.
     own: Space
+    # Keys of `usual` that are searched beside `own` all the same.
+    kept: Collection[str] = ()
 
 
 def split_space(overrides: Sequence[str]) -> tuple[list[str], Space]:

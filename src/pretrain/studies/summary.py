@@ -44,6 +44,8 @@ class Row:
     kind: str = "control"
     parameters: int | None = None
     failed: int = 0
+    # Before the adjustment.
+    p: float | None = None
 
 
 def summarise(
@@ -87,7 +89,7 @@ def summarise(
         if row.gain is None or row.ci_low is None:
             row.verdict = row.verdict or "unclear"
         else:
-            row.p_adjusted = p
+            row.p, row.p_adjusted = p_values[id(row)], p
             row.verdict = "unclear" if p >= ALPHA else "helps" if row.gain > 0 else "hurts"
     return rows
 

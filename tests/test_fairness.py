@@ -11,6 +11,8 @@ from pretrain.data.dataset import Split
 from pretrain.data.rows import Rows
 from pretrain.studies import start
 from pretrain.studies.arms import compose_study
+from pretrain.studies.slow_controls import with_slow_controls
+from pretrain.training import plan
 
 STOPPING = ("finetune.patience=5", "finetune.epochs=60", "layerwise.patience=1")
 
@@ -137,6 +139,17 @@ def test_on_a_table_a_lower_rate_does_not_pass_for_pretraining(command, monkeypa
     assert float(arm["mean"]) == pytest.approx(float(slow["mean"]), rel=1e-4)
     assert float(arm["ci_low"]) > 0 and arm["verdict"] == "unclear"
     assert rows["dae", "1000"]["p_adjusted"]
+
+
+def test_an_arm_must_beat_the_slow_controls_of_the_arms_like_it():
+    table = dataset(torch.randn(300, 4), torch.randn(300))
+    other = "+arms={wide:['family=none','net.widths=[8]'],own:['family=dae','net.widths=[8]']}"
+    found = arms("families=[dae,embedding]", other).values()
+    configs = {(a.name, 50): plan.resolve(a.config.but(labels=50), table) for a in found}
+    controls = {a.name: a.controls for a in with_slow_controls(list(found), configs)[0]}
+    assert controls["dae"] == ("none", "none+slow(dae)", "none+slow(embedding)")
+    assert controls["own"] == ("wide", "none", "none+slow(own)")
+    assert controls["none+slow(own)"] == ()
 
 
 def test_the_control_gains_little_from_twice_the_steps(digits, tmp_path):

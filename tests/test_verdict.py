@@ -31,7 +31,7 @@ def test_beating_only_a_weaker_control_is_explained():
     weak = Row("weak", None, 100, 5, mean=50)
     arm = replace(dae("unclear"), control="weak", mean=40, p=1)
     told = verdict([NONE, weak, arm], CONTROLS | {"dae": ("weak", "none")}, "test error", "%")[0]
-    assert "'dae' beats weak, but is not clearly better than none, at 30.00%." in told
+    assert "but not clearly better than none at 30.00%: dae." in told
     assert "how many comparisons" not in told
     rows = [NONE, weak, replace(arm, mean=20, p=0.02)]
     assert "how many comparisons" in verdict(rows, CONTROLS | {"dae": ("weak", "none")}, "", "")[0]

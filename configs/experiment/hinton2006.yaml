@@ -4,7 +4,7 @@ defaults:
   - override /data: mnist
   - override /net: mlp
 
-seeds: 3
+seeds: 2
 
 layerwise: {epochs: 5, batch_size: 128, lr: 3e-3}
 unrolled: {epochs: 200, batch_size: 256, lr: 6e-3, weight_decay: 0.02}

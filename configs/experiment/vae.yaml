@@ -4,7 +4,7 @@ defaults:
   - override /data: mnist
   - override /net: mlp
 
-seeds: 3
+seeds: 2
 
 net: {widths: [500, 500], activation: gelu}
 unrolled: {epochs: 160, batch_size: 256, lr: 2e-3}

@@ -1,6 +1,7 @@
 """A comparison's answer in plain words."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
@@ -75,17 +76,18 @@ def _caveats(
     for outcome, lead in (("hurts", "Clearly worse than the control"), ("failed", "Failed")):
         if names := [row.arm for row in arms.values() if row.verdict == outcome]:
             sentences.append(f"{lead}: {', '.join(names)}.")
-    unproven = []
+    unproven, held_back = [], defaultdict(list)
     for row in (row for row in arms.values() if row.verdict == "unclear" and (row.ci_low or 0) > 0):
-        others = [arms[name] for name in controls[row.arm][1:] if name in arms]
+        others = [name for name in controls[row.arm][1:] if name in arms]
         if not others or (row.p or 0) < ALPHA:
             unproven.append(row.arm)
         else:
-            strongest = min(others, key=lambda rival: rival.mean or 0)
-            sentences.append(
-                f"'{row.arm}' beats {row.control}, but is not clearly better than "
-                f"{strongest.arm}, at {number(strongest.mean)}{unit}."
-            )
+            held_back[min(others, key=lambda name: arms[name].mean or 0)].append(row.arm)
+    for rival, names in held_back.items():
+        sentences.append(
+            f"Better than the control in its row, but not clearly better than {rival} at "
+            f"{number(arms[rival].mean)}{unit}: {', '.join(names)}."
+        )
     if unproven:
         sentences.append(
             "A gain that looks real on its own, but not given how many comparisons were made: "

@@ -4,6 +4,7 @@ On a table with noisy labels, the lower rate alone prevents overfitting, and wou
 from pretraining. Nothing here imports torch.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -15,21 +16,22 @@ Resolved = Mapping[tuple[str, int], RunConfig]
 
 
 def with_slow_controls(arms: Sequence[Arm], configs: Resolved) -> tuple[list[Arm], Resolved]:
-    """Such a control runs only at the budgets where the rates differ, and arms may share it."""
+    """Such a control runs only at the budgets where the rates differ.
+
+    It is a rival to every arm with the same matched control, whatever that arm's own rate.
+    """
+    controls = {arm.name: arm for arm in arms if not (arm.matched or arm.time_of)}
+    others = [arm for arm in arms if arm.name not in controls]
     added: dict[str, dict[int, RunConfig]] = {}
-    controls = [arm for arm in arms if not arm.matched and not arm.time_of]
-    others = []
-    for arm in arms[len(controls) :]:
-        if wanted := _slowed(arm, configs):
-            name = next((name for name, own in added.items() if own == wanted), None)
-            if name is None:
-                added[name := f"{CONTROL}+slow({arm.name})"] = wanted
-                matched = next(control for control in controls if control.name == arm.matched)
-                controls.append(replace(matched, name=name, controls=()))
-            arm = replace(arm, controls=(*arm.controls, name))
-        others.append(arm)
+    rivals: dict[str | None, list[str]] = defaultdict(list)
+    for arm in others:
+        if arm.matched and (wanted := _slowed(arm, configs)) and wanted not in added.values():
+            added[name := f"{CONTROL}+slow({arm.name})"] = wanted
+            controls[name] = replace(controls[arm.matched], name=name, controls=())
+            rivals[arm.matched].append(name)
+    others = [replace(arm, controls=(*arm.controls, *rivals[arm.matched])) for arm in others]
     slowed = {(name, budget): c for name, own in added.items() for budget, c in own.items()}
-    return controls + others, {**configs, **slowed}
+    return [*controls.values(), *others], {**configs, **slowed}
 
 
 def _slowed(arm: Arm, configs: Resolved) -> dict[int, RunConfig]:

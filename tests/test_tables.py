@@ -83,7 +83,8 @@ def test_numbers_read_back_in_any_style(seed):
     [
         ("a;b\n1.234;x\n2.345;y\n", r"row 2, column a: '1\.234' may have decimals or thousands"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "row 3: 3 cells under a header of 2"),
-        ("a,A\n1,2\n3,4\n", "two columns named A"),
+        ("a,a\n1,2\n3,4\n", "two columns named a; rename"),
+        ("a,A\n1,2\n3,4\n", "two columns named a and A, which count as the same"),
         ("1.5,0.2,7\n3,4,5\n", "holds values, not names"),
         ("red,S,1.5\nred,M,2\nblue,S,3\n", "holds values, not names"),
         ('a,b,c\n1,2,x\n3,4,"big\n5,6,y\n7,8,z\n', "row 3: a quote is not closed"),

@@ -32,8 +32,9 @@ class Table:
         self._parsed: dict[str, np.ndarray] = {}
         self._by_fold: dict[str, str] = {}
         for name in names:
-            if fold(name) in self._by_fold:
-                raise UserError(f"{origin} has two columns named {name}; rename one")
+            if (first := self._by_fold.get(fold(name))) is not None:
+                both = name if first == name else f"{first} and {name}, which count as the same"
+                raise UserError(f"{origin} has two columns named {both}; rename one")
             self._by_fold[fold(name)] = name
 
     def __len__(self) -> int:

@@ -21,7 +21,7 @@ SHORT += ["data=digits", "device=cpu", "report=false"]
 @pytest.mark.parametrize("name", sorted(EXPERIMENTS))
 def test_each_arm_runs_alone(name, command):
     few = ["family.importance_samples=2"] * (name == "vae")
-    few += ["net.pool=[2,2,2,1]"] * (name == "swwae")
+    few += ["net.pool=[2,2,1,2,1]"] * (name == "swwae")
     labels = ["labels=30"] * (name not in reproduce.UNSUPERVISED)
     arms = list(EXPERIMENTS[name]["arms"])
     for arm in dict.fromkeys([arms[0], arms[-1]]):

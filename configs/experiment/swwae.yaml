@@ -7,13 +7,15 @@ labels: [100, 1000]
 seeds: 3
 baselines: false
 
-net: {widths: [32, 64, 128, 256], kernel: [5, 3, 3, 3]}
+net: {widths: [24, 48, 48, 96, 96], kernel: [5, 3, 3, 3, 3], pool: [2, 2, 1, 2, 2]}
 hints: {rotate: 15, scale: 0.15, elastic: 0.025, clean: 0.1}
 finetune: {effort: 70}
+# Reconstruction at the family's usual weights costs accuracy here.
+joint: {weight: 0.3}
 
 arms:
-  joint: [family=swwae]
+  joint: [family=swwae, family.mid_weight=0.02]
   greedy: [family=swwae, "stages=[layerwise,finetune]"]
   no L2M: [family=swwae, family.mid_weight=0]
-  no switches: [family=swwae, family.unpool=false]
-  no hints: [family=swwae, finetune.hints=false]
+  no switches: [family=swwae, family.mid_weight=0.02, family.unpool=false]
+  no hints: [family=swwae, family.mid_weight=0.02, finetune.hints=false]

@@ -7,7 +7,7 @@ defaults:
 
 families: auto
 # What `auto` means when no arms are named.
-usual_families: [embedding, sparse, dae]
+default_families: [embedding, sparse, dae]
 arms: {}
 control: none
 seeds: 5

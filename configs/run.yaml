@@ -1,30 +1,13 @@
 # One run. docs/configuration.md describes every key.
 defaults:
   - _self_
+  - dataset
+  - training
   - data: digits
   - net: auto
   - hints: affine
   - family: dae
   - experiment: null
-
-data:
-  root: data
-  path: null
-  test_path: null
-  target: null
-  task: auto
-  unlabelled: null
-  test_share: 0.2
-  group: null
-  time: null
-  split_identical: false
-  numeric: []
-  categorical: []
-  ignore: []
-  sheet: null
-  decimal: auto
-  layout: auto
-  image_size: null
 
 init: null
 imports: []
@@ -41,49 +24,3 @@ cache: true
 cache_dir: null
 cache_gb: 5
 report: true
-
-layerwise: &pretraining
-  epochs: auto
-  steps: null
-  effort: auto
-  batch_size: 64
-  optimizer: adam
-  lr: 3e-3
-  momentum: 0.9
-  schedule: one_cycle
-  weight_decay: 0
-  l2: 0
-  weight_elimination: 0
-  elimination_scale: 1
-  patience: null
-  hints: false
-
-unrolled:
-  <<: *pretraining
-  effort: 6
-
-finetune:
-  <<: *pretraining
-  effort: 45
-  batch_size: 32
-  lr: 5e-3
-  weight_decay: auto
-  hints: true
-  encoder_lr: auto
-  encoder_share: auto
-  freeze: 0
-  dropout: 0.3
-  input_noise: auto
-  label_smoothing: 0.1
-  validation: 0.2
-  propagation: 0
-  propagation_rounds: 2
-  neighbours: 10
-  consistency: 0
-  confidence: 0.8
-  unlabelled_batch_size: 96
-
-joint:
-  weight: 1
-  batch_size: 32
-  own_control: false

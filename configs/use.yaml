@@ -2,6 +2,9 @@
 model: null
 data:
   path: null
+  header: true
+  missing: []
+  encoding: null
   sheet: null
   decimal: auto
   layout: auto

@@ -63,7 +63,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def prepare_job(family: str, options: argparse.Namespace, threads: int, scratch: Path) -> Job:
-    from pretrain.data.named import load_named
+    from pretrain.data.readers.named import load_named
 
     count, epochs = SIZES[options.device][family]
     data, folder = load_named("fashion_mnist", options.root), scratch / "images"

@@ -14,7 +14,7 @@ from pyod.models.auto_encoder import AutoEncoder
 from sklearn.metrics import roc_auc_score
 
 import pretrain
-from pretrain import cli
+from pretrain.cli import main as cli
 
 SEEDS = range(5)
 

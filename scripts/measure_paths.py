@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks import processes, product, results, samples
 from benchmarks.results import Line
 from pretrain import estimators
-from pretrain.compose import CONFIGS
+from pretrain.config.compose import CONFIGS
 
 ONE_STEP = ["family=none", "labels=30", "finetune.epochs=1", "net.widths=[8]", "report=false"]
 BRIEFLY = ["layerwise.epochs=0.01", "labels=30", "finetune.epochs=1", "report=false"]

@@ -15,8 +15,8 @@ import pandas as pd
 import yaml
 from scipy import stats
 
-from pretrain.compose import CONFIGS, key_of
-from pretrain.reports.verdict import number
+from pretrain.config.compose import CONFIGS, key_of
+from pretrain.studies.verdict import number
 
 COMPARISONS = ("few_labels", "few_labels_fashion", "swwae", "vincent2010", "ladder", "depth")
 # These have no labels to compare on, and report one of the family's own scores.

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 # Makes forking safe, which several tests do.
-import pretrain.studies.processes  # noqa: F401
-from pretrain import cli
-from pretrain.data.named import load_named
+import pretrain.execution.processes  # noqa: F401
+from pretrain.cli import main as cli
+from pretrain.data.readers.named import load_named
 
 # The networks here are tiny, and a second thread only adds waiting.
 torch.set_num_threads(1)

@@ -9,10 +9,10 @@ import pandas as pd
 import torch
 from safetensors.torch import load_file
 
-from pretrain.compose import CONFIGS, Composer
+from pretrain.config.compose import CONFIGS, Composer
 from pretrain.data.dataset import Dataset, Split
+from pretrain.data.kinds.image import ImageInputs
 from pretrain.data.load import load_data
-from pretrain.data.preprocessing import ImageInputs
 from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Family, Span
 from pretrain.nets.blocks import BlockSpec, Conv, Dense
@@ -20,9 +20,9 @@ from pretrain.nets.stack import Stack
 from pretrain.plugins import locate
 from pretrain.studies.run import Runner
 from pretrain.training import plan
-from pretrain.training.job import Monitor
+from pretrain.training.job import Callback
+from pretrain.training.model import StackedModel
 from pretrain.training.pretraining import pretrain
-from pretrain.training.state import Pretrained
 
 FAMILIES = sorted(path.stem for path in (CONFIGS / "family").glob("*.yaml"))
 UNBOUNDED = (-float("inf"), float("inf"))
@@ -101,12 +101,12 @@ def dataset(x, y, classes=None, test_rows=100):
 
 def untrained(data, *overrides):
     config = plan.resolve(configure(*overrides), data)
-    return config, Pretrained(config, data.preprocessing, data.classes)
+    return config, StackedModel(config, data.preprocessing, data.classes)
 
 
 def pretrained(data, *overrides):
     config, model = untrained(data, *overrides)
-    pretrain(model, config, data, Monitor())
+    pretrain(model, config, data, Callback())
     return model
 
 

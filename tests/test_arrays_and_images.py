@@ -7,7 +7,7 @@ import torch
 from helpers import own_data
 from PIL import Image
 
-from pretrain.data import own
+from pretrain.data import corpus as own
 from pretrain.errors import UserError
 
 RNG = np.random.default_rng(0)

@@ -13,7 +13,7 @@ from helpers import BRIEF, FAMILIES, QUICK, configure, run, same, weights
 
 from pretrain.studies.run import Runner
 from pretrain.training import checkpoints, plan, store
-from pretrain.training.job import Monitor
+from pretrain.training.job import Callback
 
 CACHED = (*QUICK, "cache=true", "cache_dir=shelf")
 
@@ -138,7 +138,7 @@ def test_of_workers_that_need_one_block_only_one_trains_it(digits, tmp_path):
         assert sorted(found) == [False, True, True]
 
 
-class Interrupter(Monitor):
+class Interrupter(Callback):
     """Stops a run at the second check that it has not seen before."""
 
     def __init__(self):

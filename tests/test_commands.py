@@ -9,7 +9,7 @@ from helpers import BRIEF, QUICK, configure, read_csv, same, shop, weights
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from pretrain.compose import from_yaml, to_yaml
+from pretrain.config.compose import from_yaml, to_yaml
 from pretrain.studies import run as run_module
 from pretrain.training import plan
 

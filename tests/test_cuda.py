@@ -10,7 +10,7 @@ from helpers import BRIEF, FAMILIES, configure, run, same, shop, weights
 from pretrain.data import rows
 from pretrain.studies.run import Runner
 from pretrain.training import checkpoints, plan, step
-from pretrain.training.job import Monitor
+from pretrain.training.job import Callback
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -45,7 +45,7 @@ def test_a_replayed_step_trains_as_an_eager_one_does(variant, digits, tmp_path, 
 
 
 def test_a_run_resumes_on_a_gpu(digits, tmp_path, monkeypatch):
-    class Stop(Monitor):
+    class Stop(Callback):
         def record(self, place, step, values):
             if step == 200:
                 raise KeyboardInterrupt

@@ -11,10 +11,10 @@ from helpers import CPU
 from scipy import ndimage
 from scipy.io import savemat
 
-from pretrain.config import HintsConfig
+from pretrain.config.data import HintsConfig
+from pretrain.data.augmentation import augment_images
 from pretrain.data.batches import batch_indices
-from pretrain.data.hints import apply_hints
-from pretrain.data.named import IDX_FILES, load_named, read_idx
+from pretrain.data.readers.named import IDX_FILES, load_named, read_idx
 from pretrain.data.splits import hold_out, label_order
 from pretrain.errors import UserError
 from pretrain.seeding import stream
@@ -65,7 +65,7 @@ def hinted_spot(**hints):
     images = torch.zeros(400, 1, 21, 41)
     images[..., 9:12, 25:28] = 1
     settings = HintsConfig(**{"shift": 0, "rotate": 0, "scale": 0, "flip": False} | hints)
-    moved = apply_hints(images, settings, stream(0))
+    moved = augment_images(images, settings, stream(0))
     return (np.array([ndimage.center_of_mass(image[0].numpy()) for image in moved]) - (10, 20)).T
 
 
@@ -93,14 +93,14 @@ def test_a_share_of_the_images_stays_clean():
     images = torch.rand(2000, 3, 6, 6)
     strong = {"elastic": 0.1, "crop": 0.5, "colour": 0.5, "cutout": 0.5, "clean": 0.3}
     settings = HintsConfig(shift=0.1, rotate=20, scale=0.1, flip=False, **strong)
-    changes = (apply_hints(images, settings, stream(0)) - images).abs().amax((1, 2, 3))
+    changes = (augment_images(images, settings, stream(0)) - images).abs().amax((1, 2, 3))
     assert (changes < 1e-4).float().mean().item() == pytest.approx(0.3, abs=0.03)
 
 
 def test_a_crop_enlarges_and_stays_inside_the_image():
     ramp = torch.linspace(0, 1, 200).expand(300, 1, 4, 200)
     settings = HintsConfig(shift=0, rotate=0, scale=0, flip=False, crop=0.6)
-    lines = apply_hints(ramp, settings, stream(0))[:, 0, 0]
+    lines = augment_images(ramp, settings, stream(0))[:, 0, 0]
     kept = lines[:, -1] - lines[:, 0]
     assert (kept.min(), kept.max()) == pytest.approx((0.4, 1), abs=0.02)
     assert (lines[:, 1:-1].diff() > 0).all()
@@ -114,10 +114,10 @@ def test_an_elastic_warp_moves_a_spot_a_little_either_way():
 
 def test_a_cutout_blanks_one_square_and_colour_keeps_the_range():
     still = HintsConfig(shift=0, rotate=0, scale=0, flip=False)
-    blank = apply_hints(torch.ones(200, 3, 20, 20), still.but(cutout=0.5), stream(0)) == 0
+    blank = augment_images(torch.ones(200, 3, 20, 20), still.but(cutout=0.5), stream(0)) == 0
     assert (blank[:, 0].sum((1, 2)).min() >= 25) and blank[:, 0].sum((1, 2)).max() == 100
     images = torch.rand(50, 3, 6, 6)
-    changed = apply_hints(images, still.but(colour=0.4), stream(0))
+    changed = augment_images(images, still.but(colour=0.4), stream(0))
     assert images.min() <= changed.min() < changed.max() <= images.max()
     assert 0.05 < (changed.mean((1, 2, 3)) / images.mean((1, 2, 3))).std() < 0.4
 

@@ -9,7 +9,7 @@ import pytest
 from helpers import shop
 from PIL import Image
 
-from pretrain import cli
+from pretrain.cli import main as cli
 from pretrain.data import load
 
 ROOT = Path(__file__).parents[1]

@@ -8,8 +8,8 @@ import yaml
 from helpers import QUICK, read_csv, same, weights
 
 import reproduce
-from pretrain import cli
-from pretrain.compose import CONFIGS
+from pretrain.cli import main as cli
+from pretrain.config.compose import CONFIGS
 
 EXPERIMENTS = {
     path.stem: yaml.safe_load(path.read_bytes()) for path in CONFIGS.glob("experiment/*")

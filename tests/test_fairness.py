@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import BRIEF, FAMILIES, QUICK, dataset, pretrained, read_csv, run, same, weights
 
-from pretrain.compose import CONFIGS, Composer
+from pretrain.config.compose import CONFIGS, Composer
 from pretrain.data.dataset import Split
 from pretrain.data.rows import Rows
 from pretrain.studies import start

@@ -14,7 +14,7 @@ import pytest
 from helpers import BRIEF, QUICK, read_csv, same, shop, weights
 from mishaps import STUDY, apart, assert_same_study, fickle
 
-from pretrain import cli
+from pretrain.cli import main as cli
 from pretrain.folders import locked, write_csv
 
 

@@ -16,7 +16,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import pretrain
-from pretrain import cli
+from pretrain.cli import main as cli
 from pretrain.errors import UserError
 
 SMALL = ["net.widths=[32,16]", "threads=1", "device=cpu"]

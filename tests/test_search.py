@@ -10,10 +10,10 @@ import torch
 import yaml
 from helpers import BRIEF, FAMILIES, QUICK, read_csv, same, shop, weights
 
-from pretrain.compose import CONFIGS, Composer
+from pretrain.config.compose import CONFIGS, Composer
+from pretrain.config.space import compose_sweep, split_space
 from pretrain.data import load
 from pretrain.data.dataset import Split
-from pretrain.studies.space import compose_sweep, split_space
 from pretrain.training import plan
 
 SWEEP = ("sweep", *QUICK, "seeds=2")

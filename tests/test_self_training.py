@@ -9,7 +9,7 @@ from sklearn.semi_supervised import LabelSpreading
 
 from pretrain.data.dataset import Split
 from pretrain.data.rows import Rows
-from pretrain.families.neighbours import nearest_neighbours
+from pretrain.families.common.neighbours import nearest_neighbours
 from pretrain.training.self_training import REACH, SelfTraining, rescale, spread_labels
 from pretrain.training.tasks import Classification
 

@@ -7,9 +7,9 @@ from PIL import Image
 from scipy.sparse.csgraph import connected_components
 from sklearn.datasets import load_digits
 
-from pretrain.data import cells, image_files, named
 from pretrain.data.holdout import join_units
-from pretrain.saved import writers
+from pretrain.data.readers import cells, image_files, named
+from pretrain.inference import writers
 
 
 def test_the_digits_are_scikit_learns_with_or_without_its_file(monkeypatch):

@@ -6,9 +6,9 @@ import pytest
 import torch
 from helpers import own_data, shop
 
-from pretrain.data.cells import to_numbers
-from pretrain.data.sources import as_source
-from pretrain.data.table_files import read_table
+from pretrain.data.readers.cells import to_numbers
+from pretrain.data.readers.sources import as_source
+from pretrain.data.readers.table_files import read_table
 from pretrain.errors import UserError
 
 SEEDS = pytest.mark.parametrize("seed", range(25))

@@ -10,11 +10,11 @@ from pretrain.data.rows import Rows
 from pretrain.seeding import Streams
 from pretrain.training import hardware, inputs
 from pretrain.training.checkpoints import Checkpoint
-from pretrain.training.job import Feed, Job, Monitor
+from pretrain.training.job import Callback, Feed, Job
 from pretrain.training.loop import train
-from pretrain.training.optimisers import Optimiser, penalties
-from pretrain.training.place import Place
+from pretrain.training.optimiser import Optimiser, penalties
 from pretrain.training.pretraining import pretrain
+from pretrain.training.stage_id import StageId
 
 NORMED = ("net.widths=[4,6]", "net.dense=[8]", "net.batch_norm=true", "labels=50", *BRIEF)
 
@@ -23,7 +23,7 @@ def test_a_layerwise_stage_moves_one_block_only(digits):
     config, model = untrained(digits, "family=dae", *NORMED)
     states = []
 
-    class Hasher(Monitor):
+    class Hasher(Callback):
         def begin(self, place, steps):
             states.append({name: t.clone() for name, t in model.stack.state_dict().items()})
 
@@ -103,8 +103,8 @@ def fit_line(validate=None, **settings):
         return {"error": (line(batches[0].x) - y[batches[0].index]).square().mean()}
 
     parts = [(line, stage.lr)], [Feed(Rows(x), 40)], loss, lambda: validate(line)
-    job = Job(Place("layerwise"), stage, *parts, Streams.of(config))
-    return x, y, line, train(job, config, "fp32", Monitor(), Checkpoint())
+    job = Job(StageId("layerwise"), stage, *parts, Streams.of(config))
+    return x, y, line, train(job, config, "fp32", Callback(), Checkpoint())
 
 
 @pytest.mark.parametrize("momentum", [0, 0.8])

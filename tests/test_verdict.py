@@ -1,7 +1,7 @@
 from dataclasses import replace
 
-from pretrain.reports.verdict import number, verdict
 from pretrain.studies.summary import Row
+from pretrain.studies.verdict import number, verdict
 
 CONTROLS = {"none": (), "dae": ("none",), "tuned": ("none",), "trees": ("none",)}
 NONE = Row("none", None, 100, 5, mean=30)

@@ -5,10 +5,10 @@ import torch
 from helpers import QUICK, read_csv, same, weights
 from mishaps import STUDY, assert_same_study, fickle
 
-from pretrain.compose import CONFIGS, Composer
-from pretrain.studies import placement
-from pretrain.studies.placement import Placement
-from pretrain.studies.settings import WorkersConfig
+from pretrain.config.compose import CONFIGS, Composer
+from pretrain.config.study import WorkersConfig
+from pretrain.execution import resources as resources
+from pretrain.execution.resources import Resources
 
 
 def settings(*overrides):
@@ -42,19 +42,19 @@ def test_workers_divide_the_cores_or_the_gpus(workers, threads, gpus, expected, 
     monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
-    chosen = Placement.choose(settings(f"workers={workers}"), "auto", threads)
+    chosen = Resources.choose(settings(f"workers={workers}"), "auto", threads)
     assert (chosen.workers, chosen.threads, chosen.gpus) == expected
 
 
 def test_auto_starts_no_more_workers_than_the_memory_holds(monkeypatch):
-    monkeypatch.setattr(placement, "_free_bytes", lambda: 3 * placement.WORKER_BYTES)
-    assert Placement(settings(), 8, 1).room() == 3
-    assert Placement(settings("workers=8"), 8, 1).room() == 8
+    monkeypatch.setattr(resources, "_free_bytes", lambda: 3 * resources.WORKER_BYTES)
+    assert Resources(settings(), 8, 1).room() == 3
+    assert Resources(settings("workers=8"), 8, 1).room() == 8
 
 
 def test_a_host_without_a_gpu_plans_for_nodes_that_have_one(digits):
     config = Composer(CONFIGS / "run.yaml").run([])
-    planned = Placement(settings("launcher=slurm", "slurm.gpus=1"), 1, 1).resolve(config, digits)
+    planned = Resources(settings("launcher=slurm", "slurm.gpus=1"), 1, 1).resolve(config, digits)
     assert (planned.device, planned.precision, planned.net.block) == ("cuda", "auto", "conv")
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pretrain
 from benchmarks import work
 from benchmarks.work import Job, Study, Trained
-from pretrain import cli
+from pretrain.cli import main as cli
 
 VARIANTS = {"default": [], "fp32": ["precision=fp32"], "eager": ["precision=fp32", "graphs=false"]}
 

@@ -5,7 +5,7 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pretrain.saved.model import Model
+    from pretrain.inference.model import Model
 
 
 def load(run: str | PathLike[str], device: str = "cpu", imports: Sequence[str] = ()) -> "Model":
@@ -13,7 +13,7 @@ def load(run: str | PathLike[str], device: str = "cpu", imports: Sequence[str] =
     # Here, so that importing the package does not import torch.
     from pathlib import Path
 
-    from pretrain.saved.model import Model
-    from pretrain.saved.reader import open_run
+    from pretrain.inference.model import Model
+    from pretrain.inference.reader import open_run
 
     return Model(open_run(Path(run), imports), device)

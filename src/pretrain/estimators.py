@@ -21,9 +21,9 @@ from sklearn.utils.validation import (
 )
 
 import pretrain
-from pretrain.compose import CONFIGS, Composer
-from pretrain.data.sources import Source, as_source
-from pretrain.data.table_files import from_frame
+from pretrain.config.compose import CONFIGS, Composer
+from pretrain.data.readers.sources import Source, as_source
+from pretrain.data.readers.table_files import from_frame
 from pretrain.errors import UserError
 from pretrain.folders import claim
 from pretrain.studies.run import Runner
@@ -116,7 +116,7 @@ class _Estimator(base.BaseEstimator):
         if targets is not None:
             check_consistent_length(range(len(source)), targets)
             source.annotations = from_frame(pd.DataFrame({TARGET: targets}), "y")
-            source.usual_target = TARGET
+            source.default_target = TARGET
         config, data, initial = start(config, source)
         for note in data.notes:
             if note.startswith("dropped"):

@@ -7,7 +7,7 @@ from typing import Self
 
 import torch
 
-from pretrain.config import RunConfig
+from pretrain.config.run import RunConfig
 
 
 def derive(seed: int, *purpose: object) -> int:

@@ -8,9 +8,9 @@ from sklearn.metrics import silhouette_score
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
-from pretrain.families import neighbours as module
+from pretrain.families.common import neighbours as module
+from pretrain.families.common.neighbours import nearest_neighbours
 from pretrain.families.embedding import contrastive_loss, margin_terms
-from pretrain.families.neighbours import nearest_neighbours
 
 
 def test_the_graph_is_scikit_learns_and_leaves_out_the_row_itself():

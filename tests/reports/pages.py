@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
-from pretrain.compose import to_yaml
+from pretrain.config.compose import to_yaml
 from pretrain.folders import write_csv, write_json
 
 HOSTILE = ["<script>alert(1)</script>", "[/bold]", "$x^$", "_猫 बिल्ली"]

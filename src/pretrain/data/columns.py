@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from pretrain.config import DataConfig
-from pretrain.data import cells
-from pretrain.data.table import Table
+from pretrain.config.data import DataConfig
+from pretrain.data.readers import cells
+from pretrain.data.readers.table import Table
 from pretrain.errors import UserError
 
 Kind = Literal["numeric", "date", "categorical"]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pretrain.data.preprocessing import Preprocessing
+from pretrain.data.kinds import Preprocessing
 from pretrain.data.rows import Rows
 from pretrain.data.splits import hold_out, label_order
 from pretrain.digests import digest_of

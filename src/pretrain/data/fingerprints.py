@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from pretrain.data.columns import Kind
+from pretrain.data.readers.sources import Source
+from pretrain.data.readers.table import Table
 from pretrain.data.rows import Rows
-from pretrain.data.sources import Source
-from pretrain.data.table import Table
 
 
 def fingerprint(source: Source, columns: Mapping[str, Kind]) -> np.ndarray:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pretrain.config import DataConfig
+from pretrain.config.data import DataConfig
 from pretrain.data.columns import holds_numbers
-from pretrain.data.table import Table
+from pretrain.data.readers.table import Table
 from pretrain.errors import UserError
 from pretrain.seeding import derive
 

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from pretrain.config import DataConfig, RunConfig
+from pretrain.config.data import DataConfig
+from pretrain.config.run import RunConfig
+from pretrain.data.corpus import Inherited, build_dataset
 from pretrain.data.dataset import Dataset
-from pretrain.data.named import load_named
-from pretrain.data.own import Inherited, build_dataset
-from pretrain.data.sources import Source, from_arrays, read_arrays, read_source
-from pretrain.data.table import Table
+from pretrain.data.readers.named import load_named
+from pretrain.data.readers.sources import Source, from_arrays, read_arrays, read_source
+from pretrain.data.readers.table import Table
 from pretrain.errors import UserError
 
 

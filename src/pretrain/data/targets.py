@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pretrain.config import DataConfig
-from pretrain.data.cells import BLANKS
+from pretrain.config.data import DataConfig
 from pretrain.data.columns import FEW_VALUES, MAX_CATEGORIES, holds_numbers
-from pretrain.data.table import Table
+from pretrain.data.readers.cells import BLANKS
+from pretrain.data.readers.table import Table
 from pretrain.errors import UserError
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Family, Span, Terms, batch_loss, per_row
-from pretrain.families.likelihood import LikelihoodName, choose_likelihood
+from pretrain.families.common.likelihood import LikelihoodName, choose_likelihood
 from pretrain.nets.decoder import Decoder
 
 # Enough rows for a mean or a range that only sets a starting point.

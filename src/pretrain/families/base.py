@@ -7,13 +7,13 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from pretrain.config import StageName
+from pretrain.config.schema import Section
+from pretrain.config.stages import StageName
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 from pretrain.families.exhibits import Exhibit
 from pretrain.nets.activations import Bounds
 from pretrain.nets.stack import Stack
-from pretrain.schema import Section
 
 # Named parts of a loss, already weighted: training minimises their sum.
 Terms = dict[str, Tensor]

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Terms, batch_loss
-from pretrain.families.likelihood import full_precision
+from pretrain.families.common.likelihood import full_precision
 from pretrain.nets.blocks import Block
 
 

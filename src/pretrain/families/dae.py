@@ -7,13 +7,13 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
+from pretrain.config.schema import Auto
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 from pretrain.families.ae import STATISTICS_ROWS, Autoencoder
 from pretrain.families.base import Batch, Span, Terms, batch_loss
-from pretrain.families.likelihood import Mixed
+from pretrain.families.common.likelihood import Mixed
 from pretrain.nets.noise import chance, chance_like, chance_patches, masked
-from pretrain.schema import Auto
 
 DEFAULT_NOISE = {"mask": 0.3, "patch": 0.5, "gaussian": 0.3, "salt_pepper": 0.25, "swap": 0.2}
 PATCHES_PER_SIDE = 4

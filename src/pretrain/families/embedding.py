@@ -8,13 +8,13 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pretrain.data.hints import NO_HINTS, apply_hints
+from pretrain.config.schema import Auto, Fraction
+from pretrain.data.augmentation import NO_HINTS, augment_images
 from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Family, Span, Terms
-from pretrain.families.likelihood import exact, full_precision
-from pretrain.families.neighbours import nearest_neighbours, principal_coordinates
+from pretrain.families.common.likelihood import exact, full_precision
+from pretrain.families.common.neighbours import nearest_neighbours, principal_coordinates
 from pretrain.nets.noise import chance, chance_like, chance_patches, masked
-from pretrain.schema import Auto, Fraction
 
 PATCHES_PER_SIDE = 3
 # What each `auto` stands for. Photographs that are near in pixels share a background more often
@@ -116,7 +116,7 @@ class Embedding(Family):
     def loss(self, batch: Batch) -> Terms:
         x = torch.cat([batch.x, batch.rows[self.partners(batch.index)]])
         if self.sees_images and self.views.active:
-            x = apply_hints(x, self.views, None)
+            x = augment_images(x, self.views, None)
         if x.dim() == 4:
             side = math.ceil(min(x.shape[2:]) / PATCHES_PER_SIDE)
             x = masked(x, chance_patches(self.settings.noise, x, side))

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Span, Terms, batch_loss
-from pretrain.families.likelihood import exact
+from pretrain.families.common.likelihood import exact
 from pretrain.families.pca import PrincipalComponents
 from pretrain.nets.activations import softplus
 

@@ -8,11 +8,11 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from pretrain.config import StageName
+from pretrain.config.stages import StageName
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 from pretrain.families.base import Family, Span
-from pretrain.families.likelihood import exact
+from pretrain.families.common.likelihood import exact
 from pretrain.families.pca import PrincipalComponents
 from pretrain.nets.blocks import BlockSpec, Dense
 

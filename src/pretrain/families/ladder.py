@@ -9,10 +9,10 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pretrain.config import StageName
+from pretrain.config.stages import StageName
 from pretrain.errors import UserError
 from pretrain.families.base import Batch, Family, Span, Terms
-from pretrain.families.likelihood import full_precision
+from pretrain.families.common.likelihood import full_precision
 from pretrain.nets.blocks import Block, BlockSpec, Dense
 
 

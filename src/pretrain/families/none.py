@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pretrain.config import StageName
+from pretrain.config.stages import StageName
 from pretrain.errors import UserError
 from pretrain.families.base import Family, Span
 

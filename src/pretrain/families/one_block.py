@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pretrain.config import StageName
+from pretrain.config.stages import StageName
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 from pretrain.families.ae import STATISTICS_ROWS, Autoencoder
 from pretrain.families.base import Family, Span
-from pretrain.families.likelihood import LikelihoodName, full_precision
+from pretrain.families.common.likelihood import LikelihoodName, full_precision
 from pretrain.nets.blocks import Block
 
 PATCHES_PER_ROW = 4

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from pretrain.errors import UserError
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Span, Terms
-from pretrain.families.likelihood import LikelihoodName, exact, full_precision
+from pretrain.families.common.likelihood import LikelihoodName, exact, full_precision
 from pretrain.families.one_block import OneBlock
 from pretrain.nets.activations import softplus
 from pretrain.nets.noise import chance_like

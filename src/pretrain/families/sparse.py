@@ -7,12 +7,12 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
+from pretrain.config.schema import Auto
 from pretrain.errors import UserError
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Span, Terms, batch_loss
+from pretrain.families.common.likelihood import full_precision
 from pretrain.families.exhibits import Exhibit, Histogram
-from pretrain.families.likelihood import full_precision
-from pretrain.schema import Auto
 
 DEFAULT_WEIGHT = {"kl": 3.0, "l1": 0.1}
 DEFAULT_SPARSITY = 0.05

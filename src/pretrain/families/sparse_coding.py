@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from pretrain.data.rows import Rows
 from pretrain.families.ae import STATISTICS_ROWS
 from pretrain.families.base import Batch, Family, Span, Terms, batch_loss
+from pretrain.families.common.likelihood import exact, full_precision
 from pretrain.families.exhibits import Exhibit, Histogram
-from pretrain.families.likelihood import exact, full_precision
 from pretrain.families.one_block import OneBlock
 
 # An atom that no row has used for this many steps starts again from a row.

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Span, Terms, batch_loss
+from pretrain.families.common.likelihood import full_precision
 from pretrain.families.exhibits import ACROSS, Exhibit, Pictures
-from pretrain.families.likelihood import full_precision
 from pretrain.nets.pooling import Pooling, hard_pool, soft_pool
 
 

@@ -11,8 +11,8 @@ from pretrain.data.rows import Rows, chunk_values
 from pretrain.errors import UserError
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Family, Span, Terms, batch_loss, per_row
+from pretrain.families.common.likelihood import full_precision, gaussian_nll
 from pretrain.families.exhibits import ACROSS, Exhibit, Pictures, Series
-from pretrain.families.likelihood import full_precision, gaussian_nll
 from pretrain.nets.noise import chance_like
 
 # A latent unit is active if its mean varies this much over the rows (Burda et al. 2015).

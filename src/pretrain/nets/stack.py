@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from pretrain.config import NetConfig
+from pretrain.config.net import NetConfig
 from pretrain.errors import UserError
 from pretrain.nets.blocks import Block, BlockSpec, Conv, Dense, Shape
 from pretrain.nets.pooling import Pooling, Unpool, hard_pool

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pretrain.reports.canvas import COLOURS, HEIGHT, LINE, Canvas, Look
-from pretrain.reports.verdict import number
+from pretrain.studies.verdict import number
 
 Curve = tuple[ArrayLike, ArrayLike]
 # Values that span more than this factor are easier to read on a logarithmic axis.

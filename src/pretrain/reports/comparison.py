@@ -23,9 +23,9 @@ from pretrain.reports.records import (
     target_name,
 )
 from pretrain.reports.tables import Table
-from pretrain.reports.verdict import number
 from pretrain.studies.arms import BASELINES, CONTROL
 from pretrain.studies.statistics import ALPHA
+from pretrain.studies.verdict import number
 
 # A baseline this many times worse than every network would flatten the figure.
 OFF_SCALE = 3

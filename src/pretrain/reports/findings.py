@@ -7,7 +7,7 @@ import torch
 from matplotlib import colormaps
 from torch import Tensor
 
-from pretrain.data.preprocessing import TableInputs
+from pretrain.data.kinds.table import TableInputs
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 from pretrain.families.exhibits import ACROSS, Exhibit, Histogram, Pictures
@@ -18,7 +18,7 @@ from pretrain.reports.measures import dead_units, principal_plane
 from pretrain.reports.records import target_name
 from pretrain.reports.subject import Subject
 from pretrain.reports.tables import Cell, Table
-from pretrain.saved.outliers import outlier_scores
+from pretrain.training.outliers import outlier_scores
 
 # Some dead units are usual under ReLU; from this share on, the user is told.
 DEAD_SHARE = 1 / 3

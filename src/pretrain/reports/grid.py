@@ -17,7 +17,7 @@ from pretrain.reports.records import (
 )
 from pretrain.reports.run import score_name
 from pretrain.reports.tables import Table
-from pretrain.reports.verdict import number
+from pretrain.studies.verdict import number
 
 # The figures show this many of the best jobs; the table has them all.
 MAX_DRAWN = 20

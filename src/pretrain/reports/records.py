@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from pretrain.compose import flatten, from_yaml
-from pretrain.config import HintsConfig
+from pretrain.config.compose import flatten, from_yaml
+from pretrain.config.data import HintsConfig
 from pretrain.errors import UserError, one_line
 from pretrain.reports.tables import Cell
 

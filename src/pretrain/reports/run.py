@@ -21,8 +21,8 @@ from pretrain.reports.records import (
     read_mapping,
 )
 from pretrain.reports.tables import Table, as_text
-from pretrain.reports.verdict import number
-from pretrain.training.place import Place
+from pretrain.studies.verdict import number
+from pretrain.training.stage_id import StageId
 
 if TYPE_CHECKING:
     from pretrain.data.dataset import Dataset
@@ -82,7 +82,7 @@ def describe_run(report: Report, data: "Dataset | None", imports: Sequence[str])
 
 
 def _place(stage: Record) -> str:
-    return str(Place(stage["stage"], stage["block"]))
+    return str(StageId(stage["stage"], stage["block"]))
 
 
 def _answer(report: Report, result: Record, split: str) -> None:

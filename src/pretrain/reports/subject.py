@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pretrain.compose import from_yaml
-from pretrain.config import RunConfig
+from pretrain.config.compose import from_yaml
+from pretrain.config.run import RunConfig
 from pretrain.data.dataset import Dataset, Split
 from pretrain.data.rows import CPU, Rows
 from pretrain.errors import UserError
+from pretrain.inference.reader import SavedRun, open_run
 from pretrain.nets.stack import Stack
-from pretrain.saved.reader import SavedRun, open_run
 from pretrain.seeding import seeded
 from pretrain.studies.start import start
 

@@ -10,7 +10,7 @@ from pretrain.reports.canvas import COLOURS, GREY, Canvas, Look, fitted
 from pretrain.reports.content import Entry, Report, counted, with_unit
 from pretrain.reports.records import MEASURES, Record, read_mapping, read_rows
 from pretrain.reports.tables import Table
-from pretrain.reports.verdict import number
+from pretrain.studies.verdict import number
 
 LOOKS = {
     "done": Look(COLOURS[0], "o", ""),

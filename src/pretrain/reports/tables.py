@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from pretrain.errors import printable
-from pretrain.reports.verdict import number
+from pretrain.studies.verdict import number
 
 Cell = int | float | str | None
 

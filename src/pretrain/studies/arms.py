@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
 
-from pretrain.compose import CONFIGS, Composer, key_of, split_study
-from pretrain.config import FamilyConfig, RunConfig
-from pretrain.errors import UserError
-from pretrain.studies.settings import SHARED_KEYS, StudyConfig
-from pretrain.studies.space import (
+from pretrain.config.compose import CONFIGS, Composer, key_of, split_study
+from pretrain.config.run import FamilyConfig, RunConfig
+from pretrain.config.space import (
     Space,
     Tunable,
+    default_space,
     examples,
     reaches_control,
     split_space,
-    usual_space,
 )
+from pretrain.config.study import SHARED_KEYS, StudyConfig
+from pretrain.errors import UserError
 
 CONTROL = "none"
 BASELINES = ("linear", "trees", "constant")
@@ -87,7 +87,7 @@ def compose_study(composer: Composer, overrides: Sequence[str]) -> tuple[StudyCo
         space = {k: d for k, d in searched.items() if fits(k) and k not in map(key_of, own)}
         if space:
             composer.values([*common, *own, *examples(space)])
-        usual = usual_space(search, [*fixed, *own]) if study.trials else {}
+        usual = default_space(search, [*fixed, *own]) if study.trials else {}
         return Arm(name, configure(()), Tunable(configure, usual, space), (CONTROL,))
 
     arms = []
@@ -104,7 +104,7 @@ def compose_study(composer: Composer, overrides: Sequence[str]) -> tuple[StudyCo
 def _definitions(study: StudyConfig) -> dict[str, list[str]]:
     families = study.families
     if families == "auto":
-        families = [] if study.arms else study.usual_families
+        families = [] if study.arms else study.default_families
     if families == ["all"]:
         families = sorted(path.stem for path in (CONFIGS / "family").glob("*.yaml"))
     for name, own in study.arms.items():

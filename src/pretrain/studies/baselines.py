@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from threadpoolctl import ThreadpoolController
 
-from pretrain.config import RunConfig
+from pretrain.config.run import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.seeding import derive
 from pretrain.studies.run import Outcome

@@ -1,6 +1,6 @@
 """What a process keeps from one job to the next: the data, read once."""
 
-from pretrain.config import RunConfig
+from pretrain.config.run import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.nets.stack import Stack
 from pretrain.studies.start import start
@@ -9,7 +9,7 @@ from pretrain.studies.start import start
 KEPT = 2
 
 
-class Bench:
+class DataCache:
     def __init__(self) -> None:
         self.started: dict[str, tuple[RunConfig, Dataset, Stack | None]] = {}
 

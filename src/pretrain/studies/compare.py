@@ -5,31 +5,31 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from pretrain.compose import to_yaml
-from pretrain.config import RunConfig
+from pretrain.cli import console
+from pretrain.config.compose import to_yaml
+from pretrain.config.run import RunConfig
+from pretrain.config.study import StudyConfig, WorkersConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import UserError
+from pretrain.execution.resources import Resources
+from pretrain.execution.workers import Workers
 from pretrain.folders import write, write_csv
-from pretrain.reports import console
-from pretrain.reports.verdict import verdict
 from pretrain.studies.arms import BASELINES, CONTROL, Arm
-from pretrain.studies.bench import Bench
+from pretrain.studies.bench import DataCache
 from pretrain.studies.comparison import Comparison
-from pretrain.studies.placement import Placement
 from pretrain.studies.resume import as_started, occupied
-from pretrain.studies.settings import StudyConfig, WorkersConfig
 from pretrain.studies.slow_controls import Resolved, with_slow_controls
 from pretrain.studies.summary import summarise
 from pretrain.studies.tuning import Tuning
-from pretrain.studies.workers import Workers
-from pretrain.training.state import outline
+from pretrain.studies.verdict import verdict
+from pretrain.training.model import meta_model
 
 LARGE_DATA_ROWS = 10_000
 
 
 def run_study(study: StudyConfig, arms: Sequence[Arm]) -> int:
-    base, bench = arms[0].config, Bench()
-    placement = Placement.choose(study, base.device, as_started(base, "threads").threads)
+    base, bench = arms[0].config, DataCache()
+    resources = Resources.choose(study, base.device, as_started(base, "threads").threads)
     data = bench.data(base)
     if not (data.label_count and len(data.scored.rows)):
         raise UserError(
@@ -37,16 +37,16 @@ def run_study(study: StudyConfig, arms: Sequence[Arm]) -> int:
         )
     budgets = choose_budgets(study, data)
     configs: Resolved = {
-        (arm.name, n): _resolve(arm, n, placement, data) for arm in arms for n in budgets
+        (arm.name, n): _resolve(arm, n, resources, data) for arm in arms for n in budgets
     }
     # On images, slow random blocks are no rival; and a tuned control searches its own rate.
     if not (data.images or study.trials):
         arms, configs = with_slow_controls(arms, configs)
-    tuning = Tuning(study, arms, budgets, placement, bench)
+    tuning = Tuning(study, arms, budgets, resources, bench)
     own = study.but(labels=budgets).model_dump(exclude=set(WorkersConfig.model_fields))
     # What was typed comes before what follows from it, so that a refusal names the cause.
-    settings = placement.identity(base) | own
-    settings["arm"] = {arm.name: placement.identity(arm.config) for arm in arms[1:]}
+    settings = resources.identity(base) | own
+    settings["arm"] = {arm.name: resources.identity(arm.config) for arm in arms[1:]}
     settings["search"] = tuning.expressions
     settings["resolved"] = {f"{name}.{n}": c.essentials() for (name, n), c in configs.items()}
 
@@ -59,8 +59,8 @@ def run_study(study: StudyConfig, arms: Sequence[Arm]) -> int:
         tuning.open(folder)
 
         each = (config for (_, n), config in configs.items() if n == budgets[0])
-        count = placement.room(outline(c, data.preprocessing, data.classes) for c in each)
-        with Workers(placement, count, bench, folder) as workers:
+        count = resources.room(meta_model(c, data.preprocessing, data.classes) for c in each)
+        with Workers(resources, count, bench, folder) as workers:
             workers.progress.total = comparison.planned_steps()
             comparison.run(workers, tuning.winners(workers, data))
         failed = _conclude(comparison, arms, about, folder)
@@ -83,9 +83,9 @@ def choose_budgets(study: StudyConfig, data: Dataset) -> list[int]:
     return sorted({min(factor * n, data.label_count) for n in usual})
 
 
-def _resolve(arm: Arm, budget: int, placement: Placement, data: Dataset) -> RunConfig:
+def _resolve(arm: Arm, budget: int, resources: Resources, data: Dataset) -> RunConfig:
     try:
-        return placement.resolve(arm.config.but(labels=budget), data)
+        return resources.resolve(arm.config.but(labels=budget), data)
     except UserError as error:
         raise UserError(str(error) if arm.name == CONTROL else f"{arm.name}: {error}") from error
 

@@ -6,18 +6,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pretrain.compose import from_yaml
-from pretrain.config import RunConfig
+from pretrain.cli import console
+from pretrain.config.compose import from_yaml
+from pretrain.config.run import RunConfig
+from pretrain.config.study import StudyConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import RunFailed
+from pretrain.execution.workers import Workers
 from pretrain.folders import write_csv
-from pretrain.reports import console
 from pretrain.studies.arms import BASELINES, CONTROL, Arm
 from pretrain.studies.jobs import Run, failure, scores
 from pretrain.studies.run import Outcome
-from pretrain.studies.settings import StudyConfig
 from pretrain.studies.summary import Trial
-from pretrain.studies.workers import Workers
 from pretrain.training import plan
 
 # For the time left: a classical model takes about as long as this many steps.

@@ -11,19 +11,19 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from pretrain.compose import Composer, Grid, plain, quote
-from pretrain.config import INCIDENTAL, RunConfig
+from pretrain.cli import console
+from pretrain.config.compose import Composer, Grid, plain, quote
+from pretrain.config.run import INCIDENTAL, RunConfig
+from pretrain.config.study import WorkersConfig
 from pretrain.errors import Unfinished, UserError, one_line
+from pretrain.execution.processes import end_with
+from pretrain.execution.resources import Resources
+from pretrain.execution.workers import Workers
 from pretrain.folders import write_csv
-from pretrain.reports import console
-from pretrain.studies.bench import Bench
+from pretrain.studies.bench import DataCache
 from pretrain.studies.jobs import Job, Meter, failure, finish, recall, scores
-from pretrain.studies.placement import Placement
-from pretrain.studies.processes import end_with
 from pretrain.studies.resume import Occupied, as_started, check_data, occupied, started
 from pretrain.studies.run import Outcome, Runner
-from pretrain.studies.settings import WorkersConfig
-from pretrain.studies.workers import Workers
 from pretrain.training import plan
 
 QUIET = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
@@ -37,17 +37,17 @@ def run_grid(composer: Composer, grid: Grid, where: WorkersConfig) -> int:
     given = [values["threads"] for values in grid.values if type(values.get("threads")) is int]
     earlier = started(out).get("settings", {})
     kept = earlier.get("threads") or "auto"
-    placement = Placement.choose(where, str(first.get("device")), max(given, default=kept))
+    resources = Resources.choose(where, str(first.get("device")), max(given, default=kept))
     jobs = {
         str(number): {key: value for key, value in values.items() if key not in INCIDENTAL}
         for number, values in enumerate(grid.values)
     }
     # Under a launcher of Hydra's, each job has the threads that the launcher gives it.
-    threads = earlier.get("threads", None if given or grid.launcher else placement.threads)
+    threads = earlier.get("threads", None if given or grid.launcher else resources.threads)
 
     with occupied(out, "grid", {"jobs": jobs, "threads": threads}, None) as folder:
         rows = _Rows(grid, folder)
-        with Workers(placement, placement.room(), Bench(), folder) as workers:
+        with Workers(resources, resources.room(), DataCache(), folder) as workers:
             workers.progress.total = len(jobs)
             if grid.launcher:
                 ended = _launch_with_hydra(composer, grid, workers, threads)
@@ -88,12 +88,12 @@ def _launch(grid: Grid, workers: Workers) -> Iterator[tuple[int, Outcome]]:
     for number, values in enumerate(grid.values):
         folder = workers.folder / str(number)
         # A finished job is not worth a wait in the queue.
-        if workers.placement.remote and (earlier := recall(folder)):
+        if workers.resources.remote and (earlier := recall(folder)):
             check_data(folder, workers.bench.data(RunConfig.parse(values)).digest)
             workers.progress.total -= 1
             yield number, earlier
             continue
-        work = partial(_perform, values, folder, workers.placement)
+        work = partial(_perform, values, folder, workers.resources)
         jobs.append(job := Job(f"job {number} {grid.label(number)}".strip(), 1, work))
         numbers[job.label] = number
     for job, [outcome] in workers.map(jobs):
@@ -107,10 +107,10 @@ def _launch_with_hydra(
     owner: int | None = os.getpid()
     with ExitStack() as stack:
         if "Slurm" in grid.launcher:
-            from pretrain.studies.slurm import own_jobs, require_slurm
+            from pretrain.execution.slurm import own_jobs, require_slurm
 
             require_slurm()
-            owner, requeues = None, workers.placement.settings.slurm.requeues
+            owner, requeues = None, workers.resources.settings.slurm.requeues
             settings.append(f"hydra.launcher.name={stack.enter_context(own_jobs(workers.folder))}")
             settings.append(f"hydra.launcher.max_num_timeout={requeues}")
         task = partial(_hydra_job, sys.path, owner, threads)
@@ -131,15 +131,21 @@ def _hydra_job(
     if owner:
         end_with(owner)
     values = plain(composed)[0] | ({"threads": threads} if threads else {})
-    return _perform(values, Path(HydraConfig.get().runtime.output_dir), None, Bench(), Meter())[0]
+    return _perform(values, Path(HydraConfig.get().runtime.output_dir), None, DataCache(), Meter())[
+        0
+    ]
 
 
 def _perform(
-    values: Mapping[str, Any], folder: Path, placement: Placement | None, bench: Bench, meter: Meter
+    values: Mapping[str, Any],
+    folder: Path,
+    resources: Resources | None,
+    bench: DataCache,
+    meter: Meter,
 ) -> list[Outcome]:
     try:
         config = as_started(RunConfig.parse({**values, "out": folder}), "threads", "precision")
-        config, data, initial = bench.start(placement.place(config) if placement else config)
+        config, data, initial = bench.start(resources.place(config) if resources else config)
         config = plan.resolve(config, data)
         meter.steps = sum(plan.planned_steps(config, data))
         with occupied(folder, "run", config.essentials(), data.digest, patient=True):

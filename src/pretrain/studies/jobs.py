@@ -9,32 +9,32 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 
-from pretrain.config import RunConfig
+from pretrain.config.run import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import one_line
 from pretrain.folders import locked, write_json
-from pretrain.saved import records
-from pretrain.studies.bench import Bench
+from pretrain.storage import records
+from pretrain.studies.bench import DataCache
 from pretrain.studies.run import Outcome, Runner, saved_outcome
 from pretrain.training import plan
-from pretrain.training.cache import Shelf
-from pretrain.training.job import Monitor
-from pretrain.training.place import Place
+from pretrain.training.cache import StageCache
+from pretrain.training.job import Callback
+from pretrain.training.stage_id import StageId
 
 LOSSES = "losses.safetensors"
 
 
-class Meter(Monitor):
+class Meter(Callback):
     """Tells `listener` what share of a job's `steps` is done."""
 
     def __init__(self, listener: Callable[[float], None] = lambda _: None) -> None:
         self.listener = listener
         self.steps, self.earlier, self.stage = 1.0, 0, 0
 
-    def begin(self, place: Place, steps: int) -> None:
+    def begin(self, place: StageId, steps: int) -> None:
         self.earlier, self.stage = self.earlier + self.stage, steps
 
-    def record(self, place: Place, step: int, values: dict[str, float]) -> None:
+    def record(self, place: StageId, step: int, values: dict[str, float]) -> None:
         self.listener(min(1, (self.earlier + step) / max(1, self.steps)))
 
 
@@ -44,7 +44,7 @@ class Job:
     # In proportion to the time that it is expected to take.
     cost: float
     # Must survive pickling, and go on from where an earlier call stopped.
-    work: Callable[[Bench, Meter], list[Outcome]]
+    work: Callable[[DataCache, Meter], list[Outcome]]
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def finish(runner: Runner, config: RunConfig, folder: Path) -> Outcome:
     return runner.run(config, folder)
 
 
-def perform(runs: Sequence[Run], bench: Bench, meter: Meter) -> list[Outcome]:
+def perform(runs: Sequence[Run], bench: DataCache, meter: Meter) -> list[Outcome]:
     _, data, initial = bench.start(runs[0].config)
     runner = Runner(data, meter, initial)
     meter.steps = sum(run.steps for run in runs)
@@ -112,7 +112,7 @@ def _attempt(run: Run, runner: Runner) -> Outcome:
         except Exception as error:
             outcome = failure(error)
         if not run.keeps_weights:
-            Shelf.of(run.config, run.folder, cacheable=False).clear_own()
+            StageCache.of(run.config, run.folder, cacheable=False).clear_own()
             for path in set(run.folder.glob("*.safetensors")) - {run.folder / LOSSES}:
                 path.unlink()
         return outcome

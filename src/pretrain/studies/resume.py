@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pretrain.compose import flatten, from_yaml
-from pretrain.config import RunConfig
+from pretrain.config.compose import flatten, from_yaml
+from pretrain.config.run import RunConfig
 from pretrain.errors import Unfinished, UserError, interruption, one_line
 from pretrain.folders import STARTED, claim, locked, write_json
 

@@ -11,19 +11,19 @@ import numpy as np
 import torch
 from safetensors.numpy import load_file
 
-from pretrain.config import RunConfig
+from pretrain.config.run import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import RunFailed, one_line
 from pretrain.folders import write
 from pretrain.nets.stack import Network, Stack
-from pretrain.reports.tensorboard import Board
-from pretrain.saved import records
+from pretrain.storage import records
+from pretrain.storage.tensorboard import TensorBoardLogger
 from pretrain.training import hardware, plan
-from pretrain.training.cache import Shelf
-from pretrain.training.job import Monitor
+from pretrain.training.cache import StageCache
+from pretrain.training.job import Callback
+from pretrain.training.model import StackedModel
 from pretrain.training.pretraining import evaluate, pretrain
 from pretrain.training.sources import code_digest
-from pretrain.training.state import Pretrained
 from pretrain.training.supervised import supervise
 from pretrain.training.tasks import task_for
 
@@ -41,11 +41,11 @@ class Runner:
     """Runs resolved configs on one data set, and pretrains once for all that pretrain alike."""
 
     data: Dataset
-    monitor: Monitor = field(default_factory=Monitor)
+    callback: Callback = field(default_factory=Callback)
     # The stack to start from, in place of a random one.
     initial: Stack | None = None
     # Each pretrained model, with the files that describe it.
-    pretrained: dict[str, tuple[Pretrained, dict[str, bytes]]] = field(default_factory=dict)
+    pretrained: dict[str, tuple[StackedModel, dict[str, bytes]]] = field(default_factory=dict)
 
     def run(self, config: RunConfig, folder: Path) -> Outcome:
         """Go on from whatever an earlier run of this config left in `folder`."""
@@ -60,9 +60,9 @@ class Runner:
         key = pretraining_key(config)
         model, files = copy.deepcopy(self.pretrained.get(key)) or (self._untrained(config), {})
         modules = (*model.families.values(), *model.stack)
-        shelf = Shelf.of(config, folder, all(map(code_digest, modules)))
+        shelf = StageCache.of(config, folder, all(map(code_digest, modules)))
         try:
-            with hardware.configured(config), Board(folder, self.monitor) as board:
+            with hardware.configured(config), TensorBoardLogger(folder, self.callback) as board:
                 if key in self.pretrained:
                     board.replay(model.records)
                 else:
@@ -93,8 +93,8 @@ class Runner:
         shelf.clear_own()
         return Outcome(result, outcome.row_losses)
 
-    def _untrained(self, config: RunConfig) -> Pretrained:
-        return Pretrained(
+    def _untrained(self, config: RunConfig) -> StackedModel:
+        return StackedModel(
             config, self.data.preprocessing, self.data.classes, copy.deepcopy(self.initial)
         ).to(config.device)
 
@@ -112,18 +112,18 @@ def pretraining_key(config: RunConfig) -> str:
 
 
 def _finish_supervised(
-    model: Pretrained,
+    model: StackedModel,
     config: RunConfig,
     data: Dataset,
     folder: Path,
-    monitor: Monitor,
-    shelf: Shelf,
+    callback: Callback,
+    shelf: StageCache,
 ) -> Outcome:
     seen = data.labelled(config.labels, config.seed).targets
     task = task_for(data.classes, seen)
     records.save_preprocessing(folder, data, asdict(task))
     network = Network(model.stack, task.outputs).to(config.device).eval()
-    supervise(network, task, model, config, data, monitor, shelf)
+    supervise(network, task, model, config, data, callback, shelf)
     records.save_tensors(folder / "model.safetensors", network.state_dict())
 
     used, scored = plan.label_budget(config, data), data.scored
@@ -142,7 +142,7 @@ def _finish_supervised(
 
 
 def _finish_unsupervised(
-    model: Pretrained, config: RunConfig, data: Dataset, folder: Path
+    model: StackedModel, config: RunConfig, data: Dataset, folder: Path
 ) -> Outcome:
     """With no labels to score against, the objective that sees the data itself scores it."""
     records.save_preprocessing(folder, data, {})

@@ -23,19 +23,19 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from pretrain.compose import flatten
-from pretrain.config import RunConfig
+from pretrain.config.compose import flatten
+from pretrain.config.run import RunConfig
+from pretrain.config.space import Dimension, Space, Tunable, reaches_control
+from pretrain.config.study import SweepConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import RunFailed, UserError, one_line
+from pretrain.execution.resources import Resources
+from pretrain.execution.workers import Workers
 from pretrain.folders import write_csv, write_json
 from pretrain.seeding import derive
-from pretrain.studies.bench import Bench
+from pretrain.studies.bench import DataCache
 from pretrain.studies.jobs import Run, scores
-from pretrain.studies.placement import Placement
 from pretrain.studies.run import Outcome
-from pretrain.studies.settings import SweepConfig
-from pretrain.studies.space import Dimension, Space, Tunable, reaches_control
-from pretrain.studies.workers import Workers
 from pretrain.training import plan
 
 RANDOM_TRIALS = 8
@@ -72,11 +72,11 @@ class Search:
         tunable: Tunable,
         base: RunConfig,
         settings: SweepConfig,
-        placement: Placement,
-        bench: Bench,
+        resources: Resources,
+        bench: DataCache,
     ) -> None:
         self.label, self.tunable, self.base, self.settings = label, tunable, base, settings
-        self.placement, self.bench = placement, bench
+        self.resources, self.bench = resources, bench
         self.data = bench.data(base.but(score_on="validation"))
         default = self._resolve(base)
         if not len((self.data.scored if default.supervised_stage else self.data.test).rows):
@@ -220,7 +220,7 @@ class Search:
         if config.labels != "all" and 0 < self.data.label_count < config.labels:
             # The validation rows have taken some of the labels.
             config = config.but(labels=self.data.label_count)
-        return self.placement.resolve(config, self.data)
+        return self.resources.resolve(config, self.data)
 
     def _run(self, trial: Trial, config: RunConfig, step: int) -> Run:
         seed = self.base.seed + step - 1

@@ -1,9 +1,9 @@
 """`pretrain run`: one run, with its progress and result in the terminal."""
 
-from pretrain.config import RunConfig
+from pretrain.cli import console
+from pretrain.cli.progress import RunProgress
+from pretrain.config.run import RunConfig
 from pretrain.errors import RunFailed
-from pretrain.reports import console
-from pretrain.reports.progress import RunProgress
 from pretrain.studies.jobs import finish, recall
 from pretrain.studies.resume import as_started, occupied
 from pretrain.studies.run import Runner

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pretrain.config import RunConfig
+from pretrain.config.run import RunConfig
 from pretrain.studies.arms import CONTROL, Arm
 
 # By arm and label budget.

@@ -1,13 +1,13 @@
 """What a run starts from: its data, and with `init` the stack of an earlier run."""
 
-from pretrain.config import RunConfig
+from pretrain.config.run import RunConfig
+from pretrain.data.corpus import Inherited, build_dataset
 from pretrain.data.dataset import Dataset
 from pretrain.data.load import load_data
-from pretrain.data.own import Inherited, build_dataset
-from pretrain.data.sources import Source
+from pretrain.data.readers.sources import Source
 from pretrain.errors import UserError
+from pretrain.inference.reader import open_run
 from pretrain.nets.stack import Stack
-from pretrain.saved.reader import open_run
 
 
 def start(

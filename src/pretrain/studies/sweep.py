@@ -6,32 +6,32 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pretrain.compose import to_yaml
-from pretrain.config import RunConfig
+from pretrain.cli import console
+from pretrain.config.compose import to_yaml
+from pretrain.config.run import RunConfig
+from pretrain.config.space import Tunable
+from pretrain.config.study import SweepConfig
 from pretrain.errors import RunFailed
+from pretrain.execution.resources import Resources
+from pretrain.execution.workers import Workers
 from pretrain.folders import write, write_json
-from pretrain.reports import console
 from pretrain.reports.records import MEASURES
-from pretrain.studies.bench import Bench
+from pretrain.studies.bench import DataCache
 from pretrain.studies.jobs import Run, scores
-from pretrain.studies.placement import Placement
 from pretrain.studies.resume import as_started, occupied, started
 from pretrain.studies.search import Search, conduct
-from pretrain.studies.settings import SweepConfig
-from pretrain.studies.space import Tunable
-from pretrain.studies.workers import Workers
-from pretrain.training.state import outline
+from pretrain.training.model import meta_model
 
 
 def run_sweep(sweep: SweepConfig, base: RunConfig, tunable: Tunable, fixed: Sequence[str]) -> int:
     """`fixed` is the command that runs the settings which are not searched."""
-    placement = Placement.choose(sweep, base.device, as_started(base, "threads").threads)
-    bench = Bench()
+    resources = Resources.choose(sweep, base.device, as_started(base, "threads").threads)
+    bench = DataCache()
     default, data, _ = bench.start(base)
-    default = placement.resolve(default, data)
-    search = Search("", tunable, base, sweep, placement, bench)
+    default = resources.resolve(default, data)
+    search = Search("", tunable, base, sweep, resources, bench)
     name, unit = MEASURES[search.score_name]
-    settings = placement.identity(base) | {
+    settings = resources.identity(base) | {
         "seeds": sweep.seeds,
         "generation": sweep.generation,
         "search": search.expressions,
@@ -45,13 +45,13 @@ def run_sweep(sweep: SweepConfig, base: RunConfig, tunable: Tunable, fixed: Sequ
         console.show_setting(default, data)
         console.show_spending(search.data, search.labels)
 
-        count = placement.room([outline(default, data.preprocessing, data.classes)])
-        with Workers(placement, count, bench, folder) as workers:
+        count = resources.room([meta_model(default, data.preprocessing, data.classes)])
+        with Workers(resources, count, bench, folder) as workers:
             workers.progress.total = search.steps
             conduct([search], workers)
             best = search.best
-            config = placement.resolve(bench.start(search.config(best))[0], data)
-            _make_way(folder, placement.identity(config))
+            config = resources.resolve(bench.start(search.config(best))[0], data)
+            _make_way(folder, resources.identity(config))
             run = Run(f"trial {best.number}, in full", config, folder / "best", search.steps)
             [(_, outcome)] = itertools.chain(*workers.run([run]))
         if outcome.result["status"] != "done":

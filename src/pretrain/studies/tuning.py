@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pretrain.config import RunConfig
+from pretrain.cli import console
+from pretrain.config.run import RunConfig
+from pretrain.config.study import StudyConfig, SweepConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import RunFailed, UserError
+from pretrain.execution.resources import Resources
+from pretrain.execution.workers import Workers
 from pretrain.folders import write_csv
-from pretrain.reports import console
 from pretrain.studies.arms import Arm
-from pretrain.studies.bench import Bench
-from pretrain.studies.placement import Placement
+from pretrain.studies.bench import DataCache
 from pretrain.studies.search import Search, conduct
-from pretrain.studies.settings import StudyConfig, SweepConfig
-from pretrain.studies.workers import Workers
 
 MAX_TRIAL_SEEDS = 3
 
@@ -24,10 +24,10 @@ class Tuning:
         study: StudyConfig,
         arms: Sequence[Arm],
         budgets: Sequence[int],
-        placement: Placement,
-        bench: Bench,
+        resources: Resources,
+        bench: DataCache,
     ) -> None:
-        self.placement = placement
+        self.resources = resources
         self.searches: dict[tuple[str, int], Search] = {}
         if not study.trials:
             return
@@ -39,7 +39,7 @@ class Tuning:
             # A time-matched control takes the winner of the control that it extends.
             for budget in () if arm.time_of else budgets:
                 label, base = f"{arm.name}, {budget} labels: ", arm.config.but(labels=budget)
-                search = Search(label, arm.tunable, base, sweep, placement, bench)
+                search = Search(label, arm.tunable, base, sweep, resources, bench)
                 self.searches[arm.name, budget] = search
 
     @property
@@ -65,7 +65,7 @@ class Tuning:
             except RunFailed as error:
                 configs[name, budget] = error
                 continue
-            configs[name, budget] = self.placement.resolve(search.config(best), data)
+            configs[name, budget] = self.resources.resolve(search.config(best), data)
             row = {"arm": name, "labels": budget, "trial": best.number, "validation": best.score}
             rows.append(row | {"settings": " ".join(search.overrides(best))})
         if rows:

@@ -11,7 +11,7 @@ from typing import Self
 
 from filelock import FileLock
 
-from pretrain.config import RunConfig
+from pretrain.config.run import RunConfig
 from pretrain.training import store
 from pretrain.training.checkpoints import Checkpoint
 
@@ -20,7 +20,7 @@ ABANDONED_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class Shelf:
+class StageCache:
     """The cache is a convenience: if it cannot be written, the run goes on without it."""
 
     # Holds what an interrupted run needs, until it is finished.

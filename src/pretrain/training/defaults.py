@@ -2,7 +2,9 @@
 
 import math
 
-from pretrain.config import NetConfig, RunConfig, StageConfig
+from pretrain.config.net import NetConfig
+from pretrain.config.run import RunConfig
+from pretrain.config.stages import StageConfig
 from pretrain.data.batches import steps_per_epoch
 from pretrain.data.dataset import Dataset
 from pretrain.nets.blocks import Dense
@@ -17,7 +19,7 @@ DECAY_LIFETIMES = 8
 MAX_DECAY_PER_STEP = 0.02
 
 
-def usual_net(net: NetConfig, data: Dataset) -> NetConfig:
+def default_net(net: NetConfig, data: Dataset) -> NetConfig:
     shape = data.preprocessing.shape
     if net.block == "auto":
         net = net.but(block="conv" if data.images else "dense")
@@ -36,7 +38,7 @@ def usual_net(net: NetConfig, data: Dataset) -> NetConfig:
     return net.but(batch_norm=spatial) if net.batch_norm == "auto" else net
 
 
-def usual_stage(settings: StageConfig, rows: int, images: bool) -> StageConfig:
+def default_stage(settings: StageConfig, rows: int, images: bool) -> StageConfig:
     """About effort · √rows steps: many passes over a few rows, and at least one over many."""
     # A table's steps are cheap.
     effort = (4 if images else 10) if settings.effort == "auto" else settings.effort
@@ -54,7 +56,7 @@ def usual_stage(settings: StageConfig, rows: int, images: bool) -> StageConfig:
     return settings
 
 
-def usual_finetune(config: RunConfig, labels: int, images: bool) -> StageConfig:
+def default_finetune(config: RunConfig, labels: int, images: bool) -> StageConfig:
     settings = config.finetune
     if settings.input_noise == "auto":
         settings = settings.but(
@@ -62,7 +64,7 @@ def usual_finetune(config: RunConfig, labels: int, images: bool) -> StageConfig:
         )
     if settings.encoder_lr == "auto":
         settings = settings.but(encoder_lr=_encoder_lr(config, labels, images))
-    return usual_stage(settings, labels, images)
+    return default_stage(settings, labels, images)
 
 
 def _encoder_lr(config: RunConfig, labels: int, images: bool) -> float:

@@ -9,7 +9,7 @@ from functools import cache
 import psutil
 import torch
 
-from pretrain.config import RunConfig
+from pretrain.config.run import RunConfig
 from pretrain.errors import UserError
 
 

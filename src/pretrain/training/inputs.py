@@ -6,28 +6,28 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from pretrain.config import RunConfig
-from pretrain.data.hints import apply_hints
+from pretrain.config.run import RunConfig
+from pretrain.data.augmentation import augment_images
 from pretrain.data.rows import GPU_SHARE, Rows
 from pretrain.nets.stack import Stack
 from pretrain.seeding import Streams
 from pretrain.training.hardware import autocast, memory_bytes
-from pretrain.training.place import Place
+from pretrain.training.stage_id import StageId
 
 MAX_STORED_BYTES = 2**28
 CALIBRATION_ROWS = 2000
 
 
-def uses_hints(config: RunConfig, place: Place) -> bool:
+def uses_hints(config: RunConfig, place: StageId) -> bool:
     return config.hints.active and getattr(config, place.section).hints
 
 
 def hinted(
-    rows: Rows, config: RunConfig, place: Place, streams: Streams, purpose: str = "hints"
+    rows: Rows, config: RunConfig, place: StageId, streams: Streams, purpose: str = "hints"
 ) -> Rows:
     if not uses_hints(config, place):
         return rows
-    return rows.map(partial(apply_hints, hints=config.hints, generator=streams[purpose]))
+    return rows.map(partial(augment_images, hints=config.hints, generator=streams[purpose]))
 
 
 def codes(rows: Rows, below: Stack, precision: str = "fp32", store: bool = False) -> Rows:

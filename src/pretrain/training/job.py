@@ -9,24 +9,24 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pretrain.config import StageConfig
+from pretrain.config.stages import StageConfig
 from pretrain.data.batches import batch_indices, steps_per_epoch
 from pretrain.data.rows import Rows, chunk_values
 from pretrain.families.base import Batch, Terms
 from pretrain.seeding import Streams, stream
-from pretrain.training.place import Place
+from pretrain.training.stage_id import StageId
 
 
-class Monitor:
+class Callback:
     """Hears how training goes. This one tells nobody."""
 
-    def begin(self, place: Place, steps: int) -> None:
+    def begin(self, place: StageId, steps: int) -> None:
         pass
 
-    def record(self, place: Place, step: int, values: dict[str, float]) -> None:
+    def record(self, place: StageId, step: int, values: dict[str, float]) -> None:
         pass
 
-    def recall(self, place: Place, curve: Sequence[dict[str, float]]) -> None:
+    def recall(self, place: StageId, curve: Sequence[dict[str, float]]) -> None:
         """Hear of steps that were taken earlier, or by another run."""
         for step, values in checks(curve):
             self.record(place, step, values)
@@ -47,7 +47,7 @@ class Feed:
     order: str = "order"
 
     def batches(
-        self, seed: int, place: Place, done: int, period: int
+        self, seed: int, place: StageId, done: int, period: int
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """The rows and their positions for each step after `done`, a multiple of `period`.
 
@@ -73,7 +73,7 @@ class Refresh(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    place: Place
+    place: StageId
     settings: StageConfig
     # What trains, each with its learning rate. Everything else stays in evaluation mode.
     rates: Sequence[tuple[nn.Module, float]]

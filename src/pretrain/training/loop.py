@@ -6,15 +6,15 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from pretrain.config import RunConfig
+from pretrain.config.run import RunConfig
 from pretrain.data.batches import steps_per_epoch
 from pretrain.errors import RunFailed
 from pretrain.families.base import Batch
 from pretrain.seeding import seeded
 from pretrain.training.checkpoints import Checkpoint, Curve
 from pretrain.training.hardware import autocast
-from pretrain.training.job import Job, Monitor, count_steps
-from pretrain.training.optimisers import rate_share
+from pretrain.training.job import Callback, Job, count_steps
+from pretrain.training.optimiser import rate_share
 from pretrain.training.step import Step, build_step
 
 # Reading a loss makes the host wait for the device, so it happens only this often.
@@ -22,7 +22,7 @@ STEPS_PER_CHECK = {"cpu": 25, "cuda": 100}
 
 
 def train(
-    job: Job, config: RunConfig, precision: str, monitor: Monitor, checkpoint: Checkpoint
+    job: Job, config: RunConfig, precision: str, callback: Callback, checkpoint: Checkpoint
 ) -> Curve:
     """Run the job, and return its curve: the mean of each loss term between checks.
 
@@ -43,8 +43,8 @@ def train(
             refreshes.setdefault(steps * part // (times + 1), []).append(action)
     last_good = Snapshot(trained)
 
-    monitor.begin(place, steps)
-    monitor.recall(place, curve)
+    callback.begin(place, steps)
+    callback.recall(place, curve)
     trained.train()
     for step in range(done + 1, steps + 1):
         for action in refreshes.get(step - 1, ()):
@@ -75,7 +75,7 @@ def train(
                 values["validation"] = job.validate()
             trained.train()
             stopper.update(values["validation"])
-        monitor.record(place, step, values)
+        callback.record(place, step, values)
         curve.append({"step": step, **values})
         if stopper and stopper.waited >= stopper.patience:
             break

@@ -5,22 +5,18 @@ from functools import partial
 
 import torch
 
-from pretrain.config import (
-    FinetuneConfig,
-    HintsConfig,
-    RunConfig,
-    StageConfig,
-    StageName,
-)
+from pretrain.config.data import HintsConfig
+from pretrain.config.run import RunConfig
+from pretrain.config.stages import FinetuneConfig, StageConfig, StageName
+from pretrain.data.augmentation import NO_HINTS
 from pretrain.data.dataset import Dataset
-from pretrain.data.hints import NO_HINTS
 from pretrain.errors import UserError
 from pretrain.nets.stack import Stack
 from pretrain.training import hardware
-from pretrain.training.defaults import usual_finetune, usual_net, usual_stage
+from pretrain.training.defaults import default_finetune, default_net, default_stage
 from pretrain.training.job import count_steps
-from pretrain.training.place import Place
-from pretrain.training.state import outline
+from pretrain.training.model import meta_model
+from pretrain.training.stage_id import StageId
 
 # Weights, gradients, Adam's two moments and the last good checkpoint, in fp32.
 BYTES_PER_PARAMETER = 20
@@ -32,7 +28,7 @@ BF16_WORK = 12_000_000
 def resolve(config: RunConfig, data: Dataset) -> RunConfig:
     device = hardware.choose_device(config.device)
     config = config.but(
-        net=usual_net(config.net, data),
+        net=default_net(config.net, data),
         hints=_resolve_hints(config.hints, config.data.flips, data),
         stages=_resolve_stages(config, data),
         device=str(device),
@@ -43,7 +39,10 @@ def resolve(config: RunConfig, data: Dataset) -> RunConfig:
         config = config.but(precision=hardware.choose_precision(device))
     rows = pretraining_rows(data)
     config = config.but(
-        **{s: usual_stage(getattr(config, s), rows, data.images) for s in config.pretraining_stages}
+        **{
+            s: default_stage(getattr(config, s), rows, data.images)
+            for s in config.pretraining_stages
+        }
     )
     if config.stages != ["finetune"] and rows < 2:
         raise UserError(
@@ -55,7 +54,7 @@ def resolve(config: RunConfig, data: Dataset) -> RunConfig:
     return config
 
 
-def stage_precision(config: RunConfig, place: Place, stack: Stack) -> str:
+def stage_precision(config: RunConfig, place: StageId, stack: Stack) -> str:
     """`mixed` looks at no block above the stage's, so that none changes the weights below it."""
     if config.precision != "mixed":
         return config.precision
@@ -87,7 +86,7 @@ def planned_steps(config: RunConfig, data: Dataset) -> tuple[int, int]:
     """The most steps that pretraining and the supervised stage will take."""
     pretraining = sum(
         count_steps(getattr(config, place.stage), pretraining_rows(data))
-        for place, family in outline(config, data.preprocessing, data.classes).families.items()
+        for place, family in meta_model(config, data.preprocessing, data.classes).families.items()
         if place.stage in config.pretraining_stages and not family.closed_form
     )
     if not config.supervised_stage:
@@ -97,7 +96,7 @@ def planned_steps(config: RunConfig, data: Dataset) -> tuple[int, int]:
 
 def lengthened(config: RunConfig, data: Dataset, epochs: float) -> StageConfig:
     """Resolved fine-tuning with other epochs, which a weight decay of the usual size follows."""
-    usual = partial(usual_stage, rows=supervised_rows(config, data), images=data.images)
+    usual = partial(default_stage, rows=supervised_rows(config, data), images=data.images)
     undecided = config.finetune.but(weight_decay="auto")
     follows = usual(undecided) == config.finetune
     return usual((undecided if follows else config.finetune).but(epochs=epochs))
@@ -125,7 +124,7 @@ def _resolve_hints(hints: HintsConfig, flips: bool, data: Dataset) -> HintsConfi
 
 def _check_network(config: RunConfig, data: Dataset) -> Stack:
     """Build the stack and its objectives without memory, to hear their objections."""
-    model = outline(config, data.preprocessing, data.classes)
+    model = meta_model(config, data.preprocessing, data.classes)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     needed, memory = (
         parameters * BYTES_PER_PARAMETER,
@@ -185,4 +184,6 @@ def _resolve_finetune(config: RunConfig, data: Dataset, depth: int) -> StageConf
             "joint has no block to train when all are frozen; use 'stages=[unrolled,finetune]'"
         )
     settings = settings.but(freeze=depth if settings.freeze == "all" else settings.freeze)
-    return usual_finetune(config.but(finetune=settings), supervised_rows(config, data), data.images)
+    return default_finetune(
+        config.but(finetune=settings), supervised_rows(config, data), data.images
+    )

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import torch
 from torch import nn
 
-from pretrain.config import RunConfig
+from pretrain.config.run import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.data.rows import Rows
 from pretrain.data.splits import hold_out
@@ -13,26 +13,26 @@ from pretrain.digests import digest_of
 from pretrain.families.base import Batch, Family
 from pretrain.seeding import Streams, seeded, stream
 from pretrain.training import hardware, sources
-from pretrain.training.cache import Shelf
+from pretrain.training.cache import StageCache
 from pretrain.training.checkpoints import Checkpoint
 from pretrain.training.inputs import calibrate_norms, codes, hinted, uses_hints
-from pretrain.training.job import Feed, Job, Monitor, Refresh
+from pretrain.training.job import Callback, Feed, Job, Refresh
 from pretrain.training.loop import train
-from pretrain.training.place import Place
+from pretrain.training.model import StackedModel, StageRecord
 from pretrain.training.plan import pretraining_rows, stage_precision
-from pretrain.training.state import Pretrained, StageRecord
+from pretrain.training.stage_id import StageId
 from pretrain.training.store import Entry, serialise
 
 
 def pretrain(
-    model: Pretrained,
+    model: StackedModel,
     config: RunConfig,
     data: Dataset,
-    monitor: Monitor,
-    shelf: Shelf | None = None,
+    callback: Callback,
+    shelf: StageCache | None = None,
 ) -> None:
     """Each stage is taken from the shelf if it is there, and put there if not."""
-    shelf = shelf or Shelf()
+    shelf = shelf or StageCache()
     for place, family in model.families.items():
         if place.stage not in config.pretraining_stages:
             continue
@@ -43,11 +43,11 @@ def pretrain(
             if entry := resumed or shelf.shared_entry(key):
                 changed.load_state_dict(entry.tensors)
                 record = StageRecord(**entry.facts | {"place": place, "cached": not resumed})
-                monitor.begin(place, record.steps)
-                monitor.recall(place, record.curve)
+                callback.begin(place, record.steps)
+                callback.recall(place, record.curve)
             else:
                 before = _unsaved(family)
-                record = _train_stage(model, place, config, data, monitor, shelf.checkpoint(key))
+                record = _train_stage(model, place, config, data, callback, shelf.checkpoint(key))
                 if sources.shipped(type(family)) or _unsaved(family) == before:
                     shelf.keep(key, Entry(changed.state_dict(), asdict(record)))
         model.records.append(record)
@@ -64,7 +64,7 @@ def _unsaved(family: Family) -> dict[str, object]:
     }
 
 
-def stage_key(model: Pretrained, place: Place, config: RunConfig, data: Dataset) -> str:
+def stage_key(model: StackedModel, place: StageId, config: RunConfig, data: Dataset) -> str:
     """A hash of all that the stage depends on, and of nothing above it or after it."""
     family = model.families.get(place)
     blocks = family.span.blocks if family else model.stack
@@ -88,11 +88,11 @@ def stage_key(model: Pretrained, place: Place, config: RunConfig, data: Dataset)
 
 
 def _train_stage(
-    model: Pretrained,
-    place: Place,
+    model: StackedModel,
+    place: StageId,
     config: RunConfig,
     data: Dataset,
-    monitor: Monitor,
+    callback: Callback,
     checkpoint: Checkpoint,
 ) -> StageRecord:
     family, streams = model.families[place], Streams.of(config, place.section, place.block)
@@ -109,7 +109,7 @@ def _train_stage(
     with seeded(config.seed, *place, "training"):
         prepare(model, place, clean)
         job = _job(family, place, config, inputs, held_inputs, streams)
-        curve = [] if family.closed_form else train(job, config, precision, monitor, checkpoint)
+        curve = [] if family.closed_form else train(job, config, precision, callback, checkpoint)
         with torch.no_grad():
             family.finish(None)
         calibrate_norms(family.span.blocks, clean, neutral=family.skips_norm)
@@ -126,7 +126,7 @@ def unlabelled_rows(config: RunConfig, data: Dataset) -> tuple[Rows, Rows]:
 
 
 @torch.no_grad()
-def prepare(model: Pretrained, place: Place, rows: Rows) -> None:
+def prepare(model: StackedModel, place: StageId, rows: Rows) -> None:
     family = model.families[place]
     family.prepare(rows)
     family.inherit([model.families[record.place] for record in model.records])
@@ -151,7 +151,7 @@ def replayable(config: RunConfig, *modules: nn.Module) -> bool:
 
 
 def _job(
-    family: Family, place: Place, config: RunConfig, inputs: Rows, held: Rows, streams: Streams
+    family: Family, place: StageId, config: RunConfig, inputs: Rows, held: Rows, streams: Streams
 ) -> Job:
     settings = getattr(config, place.stage)
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pretrain.config import FinetuneConfig
+from pretrain.config.stages import FinetuneConfig
 from pretrain.data.dataset import Split
 from pretrain.data.rows import Rows
 from pretrain.families.base import Terms
-from pretrain.families.neighbours import nearest_neighbours, principal_coordinates
+from pretrain.families.common.neighbours import nearest_neighbours, principal_coordinates
 from pretrain.nets.stack import Stack
 from pretrain.training.tasks import Classification, Task
 

@@ -12,12 +12,12 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
 # What pretraining runs of this package.
-TRAINING_CODE = ("data", "families", "nets", "training")
+TRAINING_CODE = ("config", "data", "families", "nets", "training")
 
 
 @cache
 def package_digest() -> str:
-    files = [path for name in TRAINING_CODE for path in (PACKAGE / name).glob("*.py")]
+    files = [path for name in TRAINING_CODE for path in (PACKAGE / name).rglob("*.py")]
     return _digest({*files, *PACKAGE.glob("*.py")})
 
 

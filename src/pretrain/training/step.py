@@ -7,11 +7,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from pretrain.config import RunConfig
+from pretrain.config.run import RunConfig
 from pretrain.families.base import Batch
 from pretrain.training.hardware import autocast, side_stream
 from pretrain.training.job import Job
-from pretrain.training.optimisers import Optimiser, penalties, weights
+from pretrain.training.optimiser import Optimiser, penalties, weights
 
 # Libraries allocate and choose their kernels in the first steps, which a recording cannot do.
 EAGER_STEPS = 2

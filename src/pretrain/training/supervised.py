@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from pretrain.config import RunConfig
+from pretrain.config.run import RunConfig
 from pretrain.data.dataset import Dataset, Split
 from pretrain.data.rows import Rows
 from pretrain.digests import digest_of
@@ -15,38 +15,32 @@ from pretrain.families.base import Batch, Family, Terms
 from pretrain.nets.noise import dropout
 from pretrain.nets.stack import Network
 from pretrain.seeding import Streams, seeded
-from pretrain.training.cache import Shelf
+from pretrain.training.cache import StageCache
 from pretrain.training.inputs import calibrate_norms, codes, hinted
-from pretrain.training.job import Feed, Job, Monitor, Refresh
+from pretrain.training.job import Callback, Feed, Job, Refresh
 from pretrain.training.loop import train
-from pretrain.training.place import Place
+from pretrain.training.model import StackedModel, StageRecord
 from pretrain.training.plan import stage_precision, supervised_rows
-from pretrain.training.pretraining import (
-    describe,
-    prepare,
-    replayable,
-    stage_key,
-    unlabelled_rows,
-)
+from pretrain.training.pretraining import describe, prepare, replayable, stage_key, unlabelled_rows
 from pretrain.training.self_training import SelfTraining
-from pretrain.training.state import Pretrained, StageRecord
+from pretrain.training.stage_id import StageId
 from pretrain.training.tasks import Task
 
 
 def supervise(
     network: Network,
     task: Task,
-    model: Pretrained,
+    model: StackedModel,
     config: RunConfig,
     data: Dataset,
-    monitor: Monitor,
-    shelf: Shelf | None = None,
+    callback: Callback,
+    shelf: StageCache | None = None,
 ) -> None:
     """Train `network`, which is `model`'s stack under a head."""
     assert config.supervised_stage
-    place = Place(config.supervised_stage)
+    place = StageId(config.supervised_stage)
     key = digest_of(stage_key(model, place, config, data), data.digest, config.labels, config.joint)
-    checkpoint = (shelf or Shelf()).checkpoint(key)
+    checkpoint = (shelf or StageCache()).checkpoint(key)
     precision = stage_precision(config, place, model.stack)
     labelled = data.labelled(config.labels, config.seed)
     # Every prefix of the budget is stratified, so the fitted part has every class.
@@ -60,7 +54,7 @@ def supervise(
             pool = unlabelled if config.joint.batch_size else fitted.rows
             prepare(model, place, pool)
             job = _with_family(job, family, config, pool)
-        curve = train(job, config, precision, monitor, checkpoint)
+        curve = train(job, config, precision, callback, checkpoint)
     if family:
         with torch.no_grad():
             family.finish(network.head)
@@ -82,7 +76,7 @@ def _job(
     network: Network,
     family: Family | None,
     task: Task,
-    place: Place,
+    place: StageId,
     config: RunConfig,
     fitted: Split,
     validation: Split,

@@ -1,0 +1,93 @@
+"""Progress bars with the time left; in a log file, a line for each finished piece instead."""
+
+import math
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich import progress as bars
+from rich.console import Console
+
+from pretrain.errors import printable
+from pretrain.training.job import Callback
+from pretrain.training.stage_id import StageId
+
+REFRESH_SECONDS = 0.2
+
+
+class Progress:
+    """Of `total` units of work, an estimate that may be changed on the way."""
+
+    def __init__(self, total: float = 0) -> None:
+        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self.bars = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TextColumn("{task.fields[detail]}", markup=False),
+            console=self.console,
+            transient=True,
+            # A forked worker would inherit the locks that a refreshing thread holds.
+            auto_refresh=False,
+            disable=not self.console.is_terminal,
+        )
+        self.whole = self.bars.add_task("", total=total or None, detail="")
+        self.total, self.finished, self.done = total, 0.0, 0.0
+        self.began = self.shown = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self.bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.console.is_terminal:
+            self.bars.stop()
+
+    def advance(self, partial: float) -> None:
+        """`partial` is the work done on pieces that are not finished yet."""
+        self.done = max(self.done, self.finished + partial)
+        if time.monotonic() - self.shown > REFRESH_SECONDS:
+            self.shown = time.monotonic()
+            self.bars.update(
+                self.whole, total=self.total, completed=self.done, detail=self._left(), refresh=True
+            )
+
+    def finish(self, work: float, text: str) -> None:
+        self.finished += work
+        self.bars.update(self.whole, description=printable(text)[-40:])
+        self.advance(0)
+        self._log(text)
+
+    def _left(self) -> str:
+        if not self.done:
+            return "starting"
+        share = max(0, self.total - self.done) / self.done
+        return f"{timedelta(seconds=math.ceil((time.monotonic() - self.began) * share))} left"
+
+    def _log(self, text: str) -> None:
+        if not self.console.is_terminal:
+            self.console.print(f"{printable(text)} ({self._left()})", soft_wrap=True)
+
+
+class RunProgress(Progress, Callback):
+    """Of one run's steps, with a second bar for the stage and its losses."""
+
+    def __init__(self, steps: int) -> None:
+        super().__init__(steps)
+        self.stage = self.bars.add_task("", detail="", visible=False)
+        self.stage_step = self.stage_steps = 0
+
+    def begin(self, place: StageId, steps: int) -> None:
+        # Early stopping may have left steps of the previous stage untaken.
+        self.total -= self.stage_steps - self.stage_step
+        self.finished += self.stage_step
+        self.stage_step, self.stage_steps = 0, steps
+        self.bars.reset(self.stage, total=steps, description=str(place), visible=True, detail="")
+
+    def record(self, place: StageId, step: int, values: dict[str, float]) -> None:
+        self.stage_step = step
+        detail = "  ".join(f"{name} {value:.4g}" for name, value in values.items())
+        self.bars.update(self.stage, completed=step, detail=detail)
+        self.advance(step)
+        if step == self.stage_steps:
+            self._log(f"{place}: {detail}")

@@ -1,0 +1,1 @@
+"""Typed settings, and composing them with Hydra. Nothing here imports torch."""

@@ -1,0 +1,65 @@
+"""The settings under `data`, and those of augmentation under `hints`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    PositiveInt,
+)
+
+from pretrain.config.schema import Auto, Fraction, Location, OneOrMore, Section, Text
+
+
+def _anchor_label_file(target: str) -> str:
+    return str(Path(target).expanduser().absolute()) if target.lower().endswith(".npy") else target
+
+
+class Reading(Section):
+    """What to assume about a file where the file itself does not tell."""
+
+    header: bool = True
+    missing: Annotated[list[Text], OneOrMore] = Field(default_factory=list)
+    encoding: Text | None = None
+    sheet: Text | None = None
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    layout: Literal["auto", "channels_first", "channels_last"] = "auto"
+    image_size: PositiveInt | None = None
+
+
+class DataConfig(Reading):
+    kind: Literal["auto", "table", "image", "signal", "text"] = "auto"
+    text: Text | None = None
+    backbone: Text | None = None
+    name: str
+    root: Location
+    flips: bool
+    path: Location | None
+    test_path: Location | None
+    target: Annotated[Text, AfterValidator(_anchor_label_file)] | None
+    task: Literal["auto", "classification", "regression", "none"]
+    unlabelled: Text | None
+    test_share: Fraction
+    group: Text | None
+    time: Text | None
+    split_identical: bool
+    numeric: Annotated[list[Text], OneOrMore]
+    categorical: Annotated[list[Text], OneOrMore]
+    ignore: Annotated[list[Text], OneOrMore]
+
+
+class HintsConfig(Section):
+    shift: Fraction
+    rotate: Annotated[float, Field(ge=0, le=180)]
+    scale: Fraction
+    flip: bool | Auto
+    elastic: Fraction = 0
+    crop: Fraction = 0
+    colour: Fraction = 0
+    cutout: Fraction = 0
+    clean: Fraction = 0
+
+    @property
+    def active(self) -> bool:
+        return any(vars(self.but(clean=0)).values())

@@ -1,0 +1,1 @@
+"""Reading users' files, before anything is fitted to them."""

@@ -1,0 +1,169 @@
+"""The data sets known by name: the embedded digits, and those that torchvision downloads."""
+
+import gzip
+import socket
+import zlib
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from pretrain.data.dataset import Dataset, Split
+from pretrain.data.kinds.image import ImageInputs
+from pretrain.data.rows import Rows
+from pretrain.data.splits import hold_out
+from pretrain.errors import UserError, one_line
+from pretrain.seeding import stream
+
+DIGITS = list("0123456789")
+GARMENTS = [
+    "top",
+    "trouser",
+    "pullover",
+    "dress",
+    "coat",
+    "sandal",
+    "shirt",
+    "sneaker",
+    "bag",
+    "boot",
+]
+IDX_FILES = [
+    "train-images-idx3-ubyte",
+    "train-labels-idx1-ubyte",
+    "t10k-images-idx3-ubyte",
+    "t10k-labels-idx1-ubyte",
+]
+DOWNLOAD_TIMEOUT_SECONDS = 30
+
+
+class Images(NamedTuple):
+    """Pixels as (rows, channels, height, width) bytes; a label of -1 means none."""
+
+    pixels: np.ndarray
+    labels: np.ndarray
+
+
+class NamedSet(NamedTuple):
+    train: Images
+    test: Images
+    classes: list[str]
+    white: int = 255
+
+
+def load_named(name: str, root: Path) -> Dataset:
+    if name not in READERS:
+        raise UserError(f"unknown data set {name}; choose from {', '.join(READERS)}")
+    source = READERS[name](root)
+    shape = source.train.pixels.shape[1:]
+    preprocessing = ImageInputs(shape=shape, scale=source.white)
+
+    def split(images: Images) -> Split:
+        pixels = torch.from_numpy(np.require(images.pixels, np.uint8, ["C", "W"]))
+        targets = torch.from_numpy(np.where(images.labels < 0, np.nan, images.labels.astype(float)))
+        return Split(Rows(pixels).map(preprocessing), targets)
+
+    return Dataset(split(source.train), split(source.test), preprocessing, source.classes, name)
+
+
+def _digits(_: Path) -> NamedSet:
+    rows = _digit_rows()
+    parts = (rows[i.numpy()] for i in hold_out(len(rows), len(rows) // 3, stream(0, "test")))
+    train, test = (Images(part[:, :-1].reshape(-1, 1, 8, 8), part[:, -1]) for part in parts)
+    return NamedSet(train, test, DIGITS, white=16)
+
+
+def _digit_rows() -> np.ndarray:
+    """64 pixels and a label. Importing scikit-learn takes far longer than reading its file."""
+    package = find_spec("sklearn")
+    assert package and package.origin
+    path = Path(package.origin).parent / "datasets" / "data" / "digits.csv.gz"
+    if path.is_file():
+        return np.loadtxt(path, delimiter=",")
+    from sklearn.datasets import load_digits
+
+    return np.column_stack(load_digits(return_X_y=True))
+
+
+def _idx_set(name: str, classes: list[str], root: Path) -> NamedSet:
+    """Read the files ourselves: torchvision refuses valid ones that were compressed anew."""
+
+    def find(stem: str) -> Path | None:
+        folders = (root, root / name / "raw")
+        paths = (folder / (stem + ending) for folder in folders for ending in ("", ".gz"))
+        return next((path for path in paths if path.is_file()), None)
+
+    if not all(map(find, IDX_FILES)):
+        _torchvision(name, root, ", ".join(f"{stem}.gz" for stem in IDX_FILES))
+    arrays = [read_idx(path) for path in map(find, IDX_FILES) if path]
+    for stem, pixels, labels in zip(IDX_FILES[::2], arrays[::2], arrays[1::2], strict=True):
+        if pixels.ndim != 3 or labels.shape != pixels.shape[:1] or labels.max() >= len(classes):
+            raise UserError(f"{find(stem)} and its labels file do not match; replace them")
+    return NamedSet(
+        Images(arrays[0][:, None], arrays[1]), Images(arrays[2][:, None], arrays[3]), classes
+    )
+
+
+def read_idx(path: Path) -> np.ndarray:
+    try:
+        raw = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        if len(raw) < 4 or raw[:3] != b"\0\0\x08":
+            raise ValueError("no IDX header")
+        shape = np.frombuffer(raw, ">u4", count=raw[3], offset=4)
+        return np.frombuffer(raw, np.uint8, offset=4 + 4 * raw[3]).reshape(shape)
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        raise UserError(f"{path} is damaged ({one_line(error)}); replace or delete it") from error
+
+
+def _cifar10(root: Path) -> NamedSet:
+    parts = [
+        _torchvision("CIFAR10", root, "cifar-10-python.tar.gz", train=t) for t in (True, False)
+    ]
+    train, test = (Images(p.data.transpose(0, 3, 1, 2), np.array(p.targets)) for p in parts)
+    return NamedSet(train, test, parts[0].classes)
+
+
+def _svhn(root: Path) -> NamedSet:
+    files = "train_32x32.mat, test_32x32.mat"
+    parts = [_torchvision("SVHN", root, files, split=split) for split in ("train", "test")]
+    return NamedSet(
+        Images(parts[0].data, parts[0].labels), Images(parts[1].data, parts[1].labels), DIGITS
+    )
+
+
+def _stl10(root: Path) -> NamedSet:
+    splits = ("train+unlabeled", "test")
+    parts = [_torchvision("STL10", root, "stl10_binary.tar.gz", split=split) for split in splits]
+    train, test = (Images(part.data, part.labels) for part in parts)
+    return NamedSet(train, test, parts[0].classes)
+
+
+def _torchvision(name: str, root: Path, files: str, **options: Any) -> Any:
+    import torchvision
+
+    # torchvision sets no timeout, so a network that drops packets would hang it for good.
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(DOWNLOAD_TIMEOUT_SECONDS)
+    try:
+        return getattr(torchvision.datasets, name)(root, download=True, **options)
+    except (OSError, RuntimeError) as error:
+        raise UserError(
+            f"could not download {name}; put {files} in {root}, "
+            "or set data.root to the folder that holds them"
+        ) from error
+    finally:
+        socket.setdefaulttimeout(timeout)
+
+
+READERS: dict[str, Callable[[Path], NamedSet]] = {
+    "digits": _digits,
+    "mnist": partial(_idx_set, "MNIST", DIGITS),
+    "fashion_mnist": partial(_idx_set, "FashionMNIST", GARMENTS),
+    "cifar10": _cifar10,
+    "svhn": _svhn,
+    "stl10": _stl10,
+}

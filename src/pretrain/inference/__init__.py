@@ -1,0 +1,1 @@
+"""A trained model: opening it, predictions, outliers and export."""

@@ -1,0 +1,1 @@
+"""What is kept on disk: a run's folder, the stage cache and checkpoints."""

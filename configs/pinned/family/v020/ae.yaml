@@ -1,0 +1,6 @@
+# @package _global_
+family:
+  tied: false
+  likelihood: auto
+
+stages: [layerwise, finetune]

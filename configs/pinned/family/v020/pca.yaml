@@ -1,0 +1,6 @@
+# @package _global_
+family:
+  center: true
+  whiten: false
+
+stages: [layerwise, finetune]

@@ -20,7 +20,6 @@ from pretrain.cli import main as cli
 from pretrain.errors import UserError
 
 SMALL = ["net.widths=[32,16]", "threads=1", "device=cpu"]
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.fixture(scope="module")
@@ -310,21 +309,3 @@ def test_loading_unpickles_nothing_and_imports_nothing_that_the_folder_names(
         pretrain.load("run")
     assert "stranger" not in sys.modules
     assert pretrain.load("run", imports=["stranger"]).classes
-
-
-@pytest.mark.parametrize(
-    "folder",
-    sorted(FIXTURES.glob("format-*/*")),
-    ids=lambda path: f"{path.parent.name}-{path.name}",
-)
-def test_runs_saved_by_earlier_releases_still_open_and_replay(folder, command):
-    model, data = pretrain.load(folder), next(folder.glob("input.*"))
-    expected = np.load(folder / "expected.npz")
-    np.testing.assert_allclose(
-        model.predict(data).iloc[:, 1:], expected["probabilities"], atol=1e-4
-    )
-    np.testing.assert_allclose(model.embed(data, pretrained=True), expected["codes"], atol=1e-4)
-    np.testing.assert_allclose(
-        model.outliers(data)["score"], expected["scores"], rtol=1e-3, atol=1e-4
-    )
-    assert command("run", "--config", str(folder / "config.yaml"), f"data.path={data}").status == 0

@@ -1,28 +1,32 @@
-"""A data set from the user's own sources: choose columns, split, then fit on the training rows."""
+"""All the rows of a data set, and the ways to split them into training and test rows."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import torch
 
 from pretrain.config.data import DataConfig
-from pretrain.data.columns import Kind, choose_columns, some
-from pretrain.data.dataset import Dataset, Split
-from pretrain.data.fingerprints import fingerprint
-from pretrain.data.holdout import Splitter, join_units
+from pretrain.data.columns import Kind
+from pretrain.data.dataset import Dataset, SharedPool, Split
+from pretrain.data.holdout import Splitter
 from pretrain.data.kinds import Preprocessing
 from pretrain.data.kinds.image import ImageInputs, check_finite
 from pretrain.data.kinds.table import TableInputs
 from pretrain.data.readers.sources import Source
 from pretrain.data.readers.table import Table
 from pretrain.data.rows import Rows
-from pretrain.data.targets import read_targets
+from pretrain.digests import digest_of
 from pretrain.errors import UserError
 
+# Rows that take more than this once prepared are read and prepared a batch at a time.
 MAX_STORED_BYTES = 2**28
+# Folds pretrain on the unlabelled rows alone if there are this many, and this many for each label.
+MIN_POOL_ROWS = 200
+MIN_POOL_ROWS_PER_LABEL = 2
 
 
 @dataclass(frozen=True)
@@ -34,110 +38,206 @@ class Inherited:
     fingerprints: np.ndarray
 
 
+class Encoded(NamedTuple):
+    """A fitted preprocessing, with the values that it takes from each source."""
+
+    preprocessing: Preprocessing
+    values: list[np.ndarray]
+    notes: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """Rows that have been read but not split. They are numbered from 0 through all `sources`."""
+
+    config: DataConfig
+    # The user's rows, and then the test rows if those came apart.
+    sources: Sequence[Source]
+    # A table's input columns; empty for other data.
+    columns: dict[str, Kind]
+    # Class numbers or values, and NaN for a row without a label.
+    targets: np.ndarray
+    # None for regression.
+    classes: list[str] | None
+    # (keys, rows): each row's own fingerprint, then those of its group and its ids.
+    keys: np.ndarray
+    # Rows with the same number never fall on both sides of a split.
+    units: np.ndarray
+    inherited: Inherited | None = None
+    # How the files were understood, for the user to check.
+    notes: list[str] = field(default_factory=list)
+    # What may be wrong with the data, where only the user can tell.
+    warnings: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @property
+    def name(self) -> str:
+        return self.sources[0].origin
+
+    @property
+    def label_count(self) -> int:
+        """How many rows have a label, test rows included."""
+        return int((~np.isnan(self.targets)).sum())
+
+    @property
+    def fixed_test(self) -> bool:
+        """Whether the test rows are given, or chosen by time. There are no folds then."""
+        return self._given_test is not None or bool(self.config.time)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all rows and labels, and of the groups and test rows that came with them."""
+        arrays = [self.keys[0], self.units, self.targets, self._seen, self._given_test]
+        hashes = [Rows(torch.tensor(a)).digest() for a in arrays if a is not None]
+        return digest_of(*hashes, self.columns, self.classes)
+
+    def holdout(self, tuning: bool = False) -> Dataset:
+        """One split, the same for every seed.
+
+        With `tuning`, the test rows are left out and some training rows stand in for them.
+        """
+        splitter = self._splitter()
+        train, test = splitter.split(np.arange(len(self)), "test", self._given_test)
+        if tuning:
+            train, test = self._splitter(tuning, splitter.notes).split(train, "validation")
+        return self._dataset(train, test, self._encode(train), splitter.notes)
+
+    def folds(self, count: int, seed: int, tuning: bool = False) -> list[Dataset]:
+        """`count` splits that together score each labelled row once; fewer if groups are fewer.
+
+        Rows that an `init` run trained on are scored only for `tuning`.
+        """
+        if self.fixed_test:
+            raise UserError(f"{self.name} has its own test rows, so it has no folds; set folds=0")
+        splitter = self._splitter(tuning)
+        return [self._fold(*rows, splitter.notes) for rows in splitter.folds(count, seed)]
+
+    def whole(self) -> Dataset:
+        """Every label, for training a final model. Fixed test rows stay out; nothing is scored."""
+        rows = np.arange(len(self))
+        if not self.fixed_test:
+            return self._fold(rows, rows[:0], [])
+        data = self.holdout()
+        return replace(data, test=data.test.select(torch.arange(0)))
+
+    @cached_property
+    def _given_test(self) -> np.ndarray | None:
+        first = self.sources[0]
+        return np.arange(len(self)) >= len(first) if len(self.sources) > 1 else first.in_test
+
+    @property
+    def _earlier_keys(self) -> np.ndarray:
+        return self.inherited.fingerprints if self.inherited else np.empty(0, np.int64)
+
+    @cached_property
+    def _seen(self) -> np.ndarray:
+        """Whether the `init` run trained on each row, or on its group."""
+        return np.isin(self.keys, self._earlier_keys).any(0)
+
+    def _splitter(self, tuning: bool = False, notes: list[str] | None = None) -> Splitter:
+        # Validation rows only rank settings, so the `init` run may have trained on them.
+        seen = np.zeros(len(self), bool) if tuning else self._seen
+        return Splitter(
+            self.config,
+            self.sources[0].annotations,
+            self.units,
+            self.targets,
+            self.classes is not None,
+            seen,
+            [] if notes is None else notes,
+        )
+
+    def _fold(self, train: np.ndarray, test: np.ndarray, notes: list[str]) -> Dataset:
+        if self._shared is None:
+            return self._dataset(train, test, self._encode(train), notes)
+        encoded, pool = self._shared
+        return self._dataset(train[~np.isnan(self.targets[train])], test, encoded, notes, pool)
+
+    @cached_property
+    def _shared(self) -> tuple[Encoded, SharedPool] | None:
+        """The unlabelled rows that no fold scores, if they are enough to pretrain on."""
+        labelled_units = self.units[~np.isnan(self.targets)]
+        ids = np.flatnonzero(~np.isin(self.units, labelled_units))
+        enough = max(MIN_POOL_ROWS, MIN_POOL_ROWS_PER_LABEL * self.label_count)
+        if not self.label_count or len(ids) < enough:
+            return None
+        encoded = self._encode(ids)
+        return encoded, SharedPool(self._split(ids, encoded).rows, ids)
+
+    def _encode(self, pool: np.ndarray) -> Encoded:
+        preprocessing = self.inherited.preprocessing if self.inherited else self._fit(pool)
+        # Taking values may add notes, which belong to this split alone.
+        sources = [replace(source, notes=[]) for source in self.sources]
+        values = [preprocessing.values(source) for source in sources]
+        return Encoded(preprocessing, values, [note for s in sources for note in s.notes])
+
+    def _fit(self, pool: np.ndarray) -> Preprocessing:
+        source = self.sources[0]
+        if isinstance(source.inputs, Table) or source.inputs.ndim == 2:
+            return TableInputs.fit(source, self.columns, pool)
+        check_finite(source.inputs, source.origin)
+        return ImageInputs.fit(Rows(source.inputs).select(torch.from_numpy(pool)))
+
+    def _dataset(
+        self,
+        train: np.ndarray,
+        test: np.ndarray,
+        encoded: Encoded,
+        notes: list[str],
+        pool: SharedPool | None = None,
+    ) -> Dataset:
+        trained_on = np.concatenate([train, pool.ids]) if pool else train
+        return Dataset(
+            self._split(train, encoded),
+            self._split(test, encoded),
+            encoded.preprocessing,
+            self.classes,
+            name=self.name,
+            notes=[*self.notes, *notes, *encoded.notes],
+            fingerprints=np.union1d(self.keys[:, trained_on], self._earlier_keys),
+            warnings=self.warnings,
+            shared_pool=pool,
+        )
+
+    def _split(self, ids: np.ndarray, encoded: Encoded) -> Split:
+        # The rows of one split all come from the same source.
+        offset = len(self.sources[0])
+        if len(ids) and ids[0] >= offset:
+            rows = self._rows(encoded.values[1], ids - offset, encoded.preprocessing)
+        else:
+            rows = self._rows(encoded.values[0], ids, encoded.preprocessing)
+        return Split(rows, torch.from_numpy(self.targets[ids]), self.units[ids], ids)
+
+    def _rows(self, values: np.ndarray, index: np.ndarray, preprocessing: Preprocessing) -> Rows:
+        rows = Rows(values).select(torch.from_numpy(index)).map(preprocessing)
+        small = 4 * len(index) * math.prod(preprocessing.shape) <= MAX_STORED_BYTES
+        return rows.stored() if small else rows
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NamedCorpus(Corpus):
+    """A published set, whose scaling and split are those that published results use."""
+
+    published: Preprocessing
+
+    def holdout(self, tuning: bool = False) -> Dataset:
+        data = super().holdout()
+        return data.for_tuning() if tuning else data
+
+    def _fit(self, pool: np.ndarray) -> Preprocessing:
+        return self.published
+
+    def _rows(self, values: np.ndarray, index: np.ndarray, preprocessing: Preprocessing) -> Rows:
+        # Pixels stay bytes, which take a quarter of the memory.
+        rows = Rows(torch.from_numpy(values)).map(preprocessing)
+        return rows if len(index) == len(values) else rows.select(torch.from_numpy(index))
+
+
 def build_dataset(
-    sources: Sequence[Source],
-    config: DataConfig,
-    tuning: bool = False,
-    inherited: Inherited | None = None,
+    sources: Sequence[Source], config: DataConfig, inherited: Inherited | None = None
 ) -> Dataset:
-    """From one source, or from a source of training rows and one of test rows."""
-    first = sources[0]
-    notes: list[str] = []
-    target = config.target or first.default_target
-    roles = [first.annotations.find(name) for name in (target, config.group, config.time) if name]
-    columns = _input_columns(first, config, roles, inherited, notes)
-    tables, total = [source.annotations for source in sources], sum(map(len, sources))
+    from pretrain.data.load import load_corpus
 
-    targets, classes = np.full(total, np.nan), None
-    if target and config.task != "none":
-        if not tables[-1].has(target):
-            raise UserError(f"{sources[-1].origin} has no {target} to score; label it with predict")
-        parts, classes = read_targets(tables, target, config, arrays=not columns)
-        targets = np.concatenate(parts)
-        notes.append(_describe_target(roles[0], targets, classes))
-
-    prints = np.concatenate([fingerprint(source, columns) for source in sources])
-    # Each row's own fingerprint, then its group's; a row without a group is a group of its own.
-    keys = np.stack([prints, *_groups(tables, config.group, prints)])
-    units = join_units(np.arange(total) if config.split_identical else prints, *keys[1:])
-    strata = (
-        targets if classes else np.where(np.isnan(targets) & ~np.isnan(targets).all(), np.nan, 0)
-    )
-    known = inherited.fingerprints if inherited else np.empty(0, np.int64)
-    seen = np.isin(keys, known).sum(0) > 0
-    splitter = Splitter(config, first.annotations, units, strata, seen, notes)
-    given = np.arange(total) >= len(first) if len(sources) > 1 else first.in_test
-    train, test = splitter.split(np.arange(total), "test", given)
-    if tuning:
-        train, test = splitter.split(train, "validation")
-
-    preprocessing = inherited.preprocessing if inherited else _fit(first, columns, train)
-    values = [preprocessing.values(source) for source in sources]
-    # Test rows that came in a source of their own are numbered from its start.
-    origin = int(len(sources) > 1 and not tuning)
-    return Dataset(
-        Split(_rows(values[0], train, preprocessing), torch.from_numpy(targets[train])),
-        Split(
-            _rows(values[origin], test - origin * len(first), preprocessing),
-            torch.from_numpy(targets[test]),
-            units[test],
-        ),
-        preprocessing,
-        classes,
-        name=first.origin,
-        notes=[*first.notes, *notes, *(note for source in sources[1:] for note in source.notes)],
-        fingerprints=np.union1d(keys[:, train], known),
-    )
-
-
-def _input_columns(
-    source: Source,
-    config: DataConfig,
-    roles: list[str],
-    inherited: Inherited | None,
-    notes: list[str],
-) -> dict[str, Kind]:
-    table = source.inputs
-    if not isinstance(table, Table):
-        return {}
-    if inherited is None:
-        return choose_columns(table, config, roles, notes)
-    if not (isinstance(inherited.preprocessing, TableInputs) and inherited.preprocessing.columns):
-        raise UserError(f"the init run takes an array, and {source.origin} is a table")
-    columns = inherited.preprocessing.columns
-    inherited.preprocessing.lend_habits(table)
-    barred = {*roles[: bool(config.target)], *map(table.find, config.ignore)}
-    if used := sorted(barred & set(map(table.find, columns))):
-        raise UserError(f"{used[0]} is an input of the init run; pretrain with it in data.ignore")
-    return columns
-
-
-def _groups(tables: Sequence[Table], name: str | None, fallback: np.ndarray) -> list[np.ndarray]:
-    if not name:
-        return []
-    groups = pd.concat([table.text(name) for table in tables])
-    hashes = pd.util.hash_pandas_object(groups, index=False).to_numpy().view(np.int64)
-    return [np.where(groups == "", fallback, hashes)]
-
-
-def _fit(source: Source, columns: dict[str, Kind], train: np.ndarray) -> Preprocessing:
-    if isinstance(source.inputs, Table) or source.inputs.ndim == 2:
-        return TableInputs.fit(source, columns, train)
-    check_finite(source.inputs, source.origin)
-    return ImageInputs.fit(Rows(source.inputs).select(torch.from_numpy(train)))
-
-
-def _rows(values: np.ndarray, index: np.ndarray, preprocessing: Preprocessing) -> Rows:
-    """Prepared once if they are few; otherwise read and prepared a batch at a time."""
-    rows = Rows(values).select(torch.from_numpy(index)).map(preprocessing)
-    return (
-        rows.stored()
-        if 4 * len(index) * math.prod(preprocessing.shape) <= MAX_STORED_BYTES
-        else rows
-    )
-
-
-def _describe_target(name: str, targets: np.ndarray, classes: list[str] | None) -> str:
-    missing = int(np.isnan(targets).sum())
-    task = f"classification into {some(classes)}" if classes else "regression (see data.task)"
-    return f"target {name}: {task}" + (f"; {missing:,} rows have no label" if missing else "")
+    return load_corpus(config, sources[0], inherited).holdout()

@@ -1,5 +1,6 @@
 """Choosing test rows from the user's data, so that nothing known of them stays in training."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,17 +12,30 @@ from pretrain.data.readers.table import Table
 from pretrain.errors import UserError
 from pretrain.seeding import derive
 
+# Folds of a regression hold equal shares of this many quantile bands of the target.
+TARGET_BANDS = 5
+
 
 @dataclass(frozen=True)
 class Splitter:
+    """Splits row numbers. It says in `notes` which rows it had to leave out."""
+
     config: DataConfig
     table: Table
     units: np.ndarray
-    # A row's class, or 0; NaN for a row that cannot be scored.
-    strata: np.ndarray
+    targets: np.ndarray
+    classify: bool
     # Whether an `init` run has trained on the row or its group.
     seen: np.ndarray
     notes: list[str]
+
+    @property
+    def strata(self) -> np.ndarray:
+        """A row's class, or 0; NaN for a row that cannot be scored."""
+        unlabelled = np.isnan(self.targets)
+        if unlabelled.all():
+            return np.zeros(len(self.targets))
+        return self.targets if self.classify else np.where(unlabelled, np.nan, 0)
 
     def split(
         self, rows: np.ndarray, purpose: str, given: np.ndarray | None = None
@@ -51,6 +65,26 @@ class Splitter:
                 f"no {purpose} rows can be kept apart from training: {self._obstacle(rows)}"
             )
         return train, test
+
+    def folds(self, count: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The training rows and the scored rows of each fold; no unit has rows in both."""
+        rows = np.arange(len(self.units))
+        labelled = ~np.isnan(self.targets)
+        if not labelled.any():
+            raise UserError("folds need labels; set data.target, or folds=0")
+        seen = np.isin(self.units, self.units[self.seen])
+        if left_out := int((labelled & seen).sum()):
+            self.notes.append(f"not scored: {left_out:,} rows that the init run trained on")
+        scored = rows[labelled & ~seen]
+        units, strata = self.units[scored], self.targets[scored]
+        count = min(count, len(np.unique(units)))
+        if count < 2:
+            raise UserError(f"no test rows can be kept apart from training: {self._obstacle(rows)}")
+        if not self.classify:
+            strata = strata.argsort().argsort() * TARGET_BANDS // len(strata)
+        fold_of = assign_folds(units, strata, count, derive(seed, "folds"))
+        tests = [scored[fold_of == fold] for fold in range(count)]
+        return [(rows[~np.isin(self.units, self.units[test])], test) for test in tests]
 
     def _obstacle(self, rows: np.ndarray) -> str:
         if self.seen[rows].any():
@@ -105,6 +139,25 @@ def choose_test(
     sizes = free["size"][due.sort_values(kind="stable").index]
     count = max(1, int((sizes.cumsum() - sizes / 2 <= share * len(rows)).sum()))
     return np.isin(rank, sizes.index[:count])
+
+
+def assign_folds(units: np.ndarray, strata: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Each row's fold. In random order, a unit joins the fold with the least of its stratum."""
+    _, first, unit_of, sizes = np.unique(
+        units, return_index=True, return_inverse=True, return_counts=True
+    )
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    # One stratum at a time, so that what is left over from each evens out the folds' sizes.
+    order = order[strata[first][order].argsort(kind="stable")]
+    totals = np.zeros(count, int)
+    by_stratum: dict[float, np.ndarray] = defaultdict(lambda: np.zeros(count, int))
+    folds = np.empty(len(sizes), int)
+    for unit in order:
+        held = by_stratum[strata[first[unit]]]
+        fold = folds[unit] = np.lexsort((totals, held))[0]
+        held[fold] += sizes[unit]
+        totals[fold] += sizes[unit]
+    return folds[unit_of]
 
 
 def start_of_latest(times: np.ndarray, share: float) -> float:

@@ -4,6 +4,7 @@ data:
   path: null
   test_path: null
   target: null
+  label_file: null
   task: auto
   unlabelled: null
   test_share: 0.2

@@ -12,13 +12,18 @@ from pydantic import (
 from pretrain.config.schema import Auto, Fraction, Location, OneOrMore, Section, Text
 
 
+LABEL_FILES = (".npy", ".csv", ".tsv", ".xlsx", ".parquet")
+
+
 def _anchor_label_file(target: str) -> str:
-    return str(Path(target).expanduser().absolute()) if target.lower().endswith(".npy") else target
+    is_file = target.lower().endswith(LABEL_FILES)
+    return str(Path(target).expanduser().absolute()) if is_file else target
 
 
 class Reading(Section):
     """What to assume about a file where the file itself does not tell."""
 
+    kind: Literal["auto", "table", "image", "signal", "text"] = "auto"
     header: bool = True
     missing: Annotated[list[Text], OneOrMore] = Field(default_factory=list)
     encoding: Text | None = None
@@ -29,7 +34,7 @@ class Reading(Section):
 
 
 class DataConfig(Reading):
-    kind: Literal["auto", "table", "image", "signal", "text"] = "auto"
+    label_file: Location | None = None
     text: Text | None = None
     backbone: Text | None = None
     name: str
@@ -48,6 +53,16 @@ class DataConfig(Reading):
     categorical: Annotated[list[Text], OneOrMore]
     ignore: Annotated[list[Text], OneOrMore]
 
+    @property
+    def target_column(self) -> str | None:
+        """`target`, unless that names a file of labels."""
+        return None if (self.target or "").lower().endswith(LABEL_FILES) else self.target
+
+    @property
+    def label_path(self) -> Path | None:
+        """The file of labels for an array or a folder of images, under either of its keys."""
+        return Path(self.target) if self.target and not self.target_column else self.label_file
+
 
 class HintsConfig(Section):
     shift: Fraction
@@ -63,3 +78,6 @@ class HintsConfig(Section):
     @property
     def active(self) -> bool:
         return any(vars(self.but(clean=0)).values())
+
+
+NO_HINTS = HintsConfig(shift=0, rotate=0, scale=0, flip=False)

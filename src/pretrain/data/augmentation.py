@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pretrain.config.data import NO_HINTS as NO_HINTS
 from pretrain.config.data import HintsConfig
 
 # An elastic warp is a random sum of this many waves along each side, squared.
 WAVES = 3
-NO_HINTS = HintsConfig(shift=0, rotate=0, scale=0, flip=False)
 
 
 def augment_images(images: Tensor, hints: HintsConfig, generator: torch.Generator | None) -> Tensor:

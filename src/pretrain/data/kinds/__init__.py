@@ -1,6 +1,37 @@
 """One class for each kind of input: fitted on training rows, and saved as JSON."""
 
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pretrain.config.data import DataConfig
+from pretrain.data.kinds.base import Inputs
 from pretrain.data.kinds.image import ImageInputs
 from pretrain.data.kinds.table import TableInputs
+from pretrain.data.readers.sources import Source
+from pretrain.errors import UserError
+
+__all__ = ["Inputs", "fit_inputs", "parse_inputs"]
 
 Preprocessing = ImageInputs | TableInputs
+
+KINDS: dict[str, Any] = {"table": TableInputs, "image": ImageInputs}
+
+
+def fit_inputs(
+    source: Source, config: DataConfig, columns: Mapping[str, Any], pool: np.ndarray
+) -> Inputs:
+    """Choose the kind of `source`, and fit it on the rows at the positions `pool`."""
+    kind = source.kind if config.kind == "auto" else config.kind
+    if kind not in KINDS:
+        raise UserError(f"{source.origin} cannot be read with data.kind={kind}")
+    return KINDS[kind].fit(source, columns, pool)
+
+
+def parse_inputs(saved: Mapping[str, Any]) -> Inputs:
+    """The inverse of `Inputs.model_dump`. Raises `ValueError` or `KeyError` if it is damaged."""
+    if saved["kind"] == "images":
+        # Version 0.2.0, which brought every image file to 8 bits.
+        saved = {**saved, "kind": "image", "eight_bit": True}
+    return KINDS[saved["kind"]].model_validate(saved)

@@ -1,10 +1,18 @@
 """What every kind of input has in common."""
 
 import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
+import numpy as np
+import torch
+from pydantic import Field
 from torch import Tensor
 
-from pretrain.data.readers.sources import Source
+from pretrain.config.data import NO_HINTS, HintsConfig, Reading
+from pretrain.config.schema import Section
+from pretrain.data.readers.arrays import shape_text
+from pretrain.data.readers.sources import Form, Source, as_source
 from pretrain.data.readers.table import Table
 from pretrain.data.rows import Rows
 
@@ -12,14 +20,103 @@ from pretrain.data.rows import Rows
 MAX_FITTED_VALUES = 2**23
 
 
+class Baseline(NamedTuple):
+    """A classical model that a comparison fits beside the networks."""
+
+    model: Literal["linear", "trees"]
+    # From a batch of prepared rows to a matrix, dense or sparse, with one row for each.
+    features: Callable[[Tensor], Any]
+
+
+class Inputs(Section):
+    """How one kind of data becomes a network's input: fitted on training rows, saved as JSON.
+
+    A source's `values` keep their own units and compact type. Calling the instance on a batch of
+    them gives prepared rows of `shape`, and `invert` goes back.
+    """
+
+    kind: str
+    # The columns that are read from a table, and what each is taken for. Empty for other sources.
+    columns: Mapping[str, str] = Field(default_factory=dict)
+
+    # How a report shows what `preview` returns.
+    shown_as: ClassVar[Literal["cells", "pictures", "lines", "sentences"]] = "cells"
+
+    if TYPE_CHECKING:
+        # Each kind has these two, as fields or as properties.
+
+        @property
+        def shape(self) -> tuple[int, ...]:
+            """The shape of one prepared row."""
+
+        @property
+        def bounds(self) -> tuple[float, float]:
+            """The least and the greatest prepared value in the training rows."""
+
+    @classmethod
+    def fit(cls, source: Source, columns: Mapping[str, Any], train: np.ndarray) -> Self:
+        """Fit on the rows of `source` at the positions `train`, and on no others."""
+        raise NotImplementedError
+
+    def values(self, source: Source) -> np.ndarray:
+        """Every row of `source` as numbers. Raises `UserError` if they do not fit the model."""
+        raise NotImplementedError
+
+    def __call__(self, values: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def invert(self, x: Tensor) -> Tensor:
+        """From prepared rows back to the form of `values`."""
+        raise NotImplementedError
+
+    @property
+    def form(self) -> Form:
+        return Form(self.kind, self.shape)
+
+    def read(self, data: object, reading: Reading | None = None) -> Source:
+        """Read new rows in the way that the training rows were read."""
+        return as_source(data, reading, like=self.form)
+
+    @property
+    def category_sizes(self) -> tuple[int, ...]:
+        """The widths of the one-hot groups with which a prepared row ends."""
+        return ()
+
+    @property
+    def photographs(self) -> bool:
+        """Whether the rows are colour images large enough for a deep residual network."""
+        return False
+
+    @property
+    def default_block(self) -> str:
+        """What `net.block=auto` stands for."""
+        return "dense"
+
+    def resolve_hints(self, hints: HintsConfig, flips: bool) -> HintsConfig:
+        """The augmentation without any `auto`, and with zero for what this kind does not take."""
+        return NO_HINTS
+
+    def augment(self, x: Tensor, hints: HintsConfig, generator: torch.Generator | None) -> Tensor:
+        """A randomly changed copy of prepared rows, under resolved `hints`."""
+        return x
+
+    def preview(self, x: Tensor) -> Any:
+        """Prepared rows as a person would look at them; `shown_as` says how."""
+        return self.invert(x)
+
+    def baselines(self, pool: Rows) -> dict[str, Baseline]:
+        """The classical baselines by name. What they learn without labels comes from `pool`."""
+        return {"linear": Baseline("linear", flattened), "trees": Baseline("trees", flattened)}
+
+
+def flattened(x: Tensor) -> np.ndarray:
+    return x.flatten(1).cpu().numpy()
+
+
 def sample_for_fitting(rows: Rows) -> Tensor:
     return rows.spaced(
         max(500, MAX_FITTED_VALUES // max(1, math.prod(rows.values.shape[1:])))
     ).tensor()
-
-
-def shape_text(shape: tuple[int, ...]) -> str:
-    return "×".join(map(str, shape))
 
 
 def describe(source: Source) -> str:

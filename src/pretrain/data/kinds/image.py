@@ -1,35 +1,46 @@
 """Images: pixels scaled by the training rows."""
 
-from typing import Literal, Self
+from collections.abc import Mapping
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pretrain.config.schema import Section
-from pretrain.data.kinds.base import describe, sample_for_fitting, shape_text
-from pretrain.data.readers.sources import Source
+from pretrain.config.data import HintsConfig
+from pretrain.data.augmentation import augment_images
+from pretrain.data.kinds.base import Inputs, describe, sample_for_fitting
+from pretrain.data.readers.arrays import shape_text
+from pretrain.data.readers.sources import Form, Source
 from pretrain.data.readers.table import Table
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 
+# Smaller images leave a residual network too little to pool.
+PHOTOGRAPH_SIDE = 24
 
-class ImageInputs(Section):
+
+class ImageInputs(Inputs):
     """(pixel − offset) / scale, alike for every pixel."""
 
-    kind: Literal["images"] = "images"
+    kind: Literal["image", "images"] = "image"
     shape: tuple[int, ...]
     offset: float = 0
     scale: float
     bounds: tuple[float, float] = (0, 1)
+    # Whether image files of any depth are brought to 8 bits as they are read.
+    eight_bit: bool = False
 
-    @property
-    def category_sizes(self) -> tuple[int, ...]:
-        return ()
+    shown_as = "pictures"
 
     @classmethod
-    def fit(cls, rows: Rows) -> Self:
+    def fit(cls, source: Source, columns: Mapping[str, Any] = {}, train: Any = None) -> Self:
         """Pixels that are never negative go to [0, 1]; others are standardised."""
+        if isinstance(source, Rows):
+            rows = source
+        else:
+            check_finite(source.inputs, source.origin)
+            rows = Rows(source.inputs).select(torch.from_numpy(train))
         shape = tuple(rows.values.shape[1:])
         extremes = torch.cat([torch.stack(x.aminmax()) for x in rows.chunks()])
         low, high = extremes.min().item(), extremes.max().item()
@@ -63,6 +74,34 @@ class ImageInputs(Section):
 
     def invert(self, x: Tensor) -> Tensor:
         return x.clamp(*self.bounds) * self.scale + self.offset
+
+    def preview(self, x: Tensor) -> Tensor:
+        """(rows, 3, height, width) from 0 to 1. Any number of channels but three is averaged."""
+        low, high = self.bounds
+        shades = ((x.float() - low) / (high - low)).nan_to_num().clamp(0, 1)
+        return shades if x.shape[1] == 3 else shades.mean(1, keepdim=True).expand(-1, 3, -1, -1)
+
+    @property
+    def form(self) -> Form:
+        return Form("image", self.shape, self.eight_bit)
+
+    @property
+    def photographs(self) -> bool:
+        return self.shape[0] >= 3 and min(self.shape[1:]) >= PHOTOGRAPH_SIDE
+
+    @property
+    def default_block(self) -> str:
+        return "conv"
+
+    def resolve_hints(self, hints: HintsConfig, flips: bool) -> HintsConfig:
+        if hints.flip is True and not flips:
+            raise UserError(
+                "a mirror image may have another label; if it cannot, set data.flips=true"
+            )
+        return hints.but(flip=flips) if hints.flip == "auto" else hints
+
+    def augment(self, x: Tensor, hints: HintsConfig, generator: torch.Generator | None) -> Tensor:
+        return augment_images(x, hints, generator)
 
 
 def check_finite(pixels: np.ndarray, origin: str) -> None:

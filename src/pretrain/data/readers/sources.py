@@ -1,38 +1,48 @@
-"""What a user's file, folder or array holds, before anything is fitted to it."""
+"""What a user's file, folder or object holds, before anything is fitted to it."""
 
-import zipfile
-import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
 
-from pretrain.config.data import Reading
-from pretrain.data.readers import image_files, table_files
+from pretrain.config.data import DataConfig, Reading
+from pretrain.data.readers import arrays, image_files, in_memory, table_files
+from pretrain.data.readers.arrays import read_arrays as read_arrays
 from pretrain.data.readers.table import Table, fold
-from pretrain.errors import UserError, one_line
+from pretrain.errors import UserError
 
-MAX_PIXELS = 256 * 256
-CHANNEL_COUNTS = (1, 3, 4)
 UNLABELLED_FOLDERS = ("unlabelled", "unlabeled")
 VALIDATION_FOLDERS = ("val", "valid", "validation")
+
+
+class Form(NamedTuple):
+    """How earlier rows were read, which settles how later ones are."""
+
+    kind: str
+    shape: tuple[int, ...] | None = None
+    eight_bit: bool = False
 
 
 @dataclass
 class Source:
     origin: str
-    # A table, rows as (rows, columns), or images as (rows, channels, height, width).
+    # A table, or an array of rows: (columns,), (channels, steps) or (channels, height, width).
     inputs: Table | np.ndarray
     # The columns that may serve as target, group or time; a table is its own.
     annotations: Table
     # The column that is the target unless the user names another.
     default_target: str | None = None
     in_test: np.ndarray | None = None
+    kind: str = "table"
     channels_last: bool = False
     notes: list[str] = field(default_factory=list)
+    # What may be wrong and only the user can know.
+    warnings: list[str] = field(default_factory=list)
     # For a folder, each image's path within it.
     files: list[str] | None = None
     # For an array, the shape that it came in.
@@ -41,140 +51,142 @@ class Source:
     def __len__(self) -> int:
         return len(self.inputs)
 
+    @property
+    def form(self) -> Form:
+        return Form(self.kind, None if isinstance(self.inputs, Table) else self.inputs.shape[1:])
+
     def in_own_form(self, values: np.ndarray) -> np.ndarray:
         """New values for some of an array's rows, in the layout and type that it came in."""
         assert isinstance(self.inputs, np.ndarray)
-        kind = self.inputs.dtype
-        if kind.kind != "f":
-            limits = (0, 1) if kind.kind == "b" else (np.iinfo(kind).min, np.iinfo(kind).max)
+        dtype = self.inputs.dtype
+        if dtype.kind != "f":
+            limits = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
             values = values.round().clip(*limits)
-        values = np.moveaxis(values, 1, 3) if self.channels_last else values
-        return values.reshape(-1, *(self.own_shape or values.shape)[1:]).astype(kind, copy=False)
+        values = np.moveaxis(values, 1, -1) if self.channels_last else values
+        return values.reshape(-1, *(self.own_shape or values.shape)[1:]).astype(dtype, copy=False)
+
+
+def read_sources(config: DataConfig, data: object = None, like: Form | None = None) -> list[Source]:
+    """The rows of `data` or else of `data.path`, then those of `data.test_path` if it is set.
+
+    Labels from a file of their own have become annotations.
+    """
+    sources = [as_source(config.path if data is None else data, config, like=like)]
+    if config.test_path:
+        sources.append(as_source(config.test_path, config, like=like or sources[0].form))
+    if path := config.label_path:
+        if len(sources) > 1 or isinstance(sources[0].inputs, Table) or not path.is_file():
+            raise UserError(f"{path} must be a file of labels for one array")
+        return [_with_labels(sources[0], next(iter(read_arrays(path).values())))]
+    return sources
 
 
 def as_source(
-    data: object, reading: Reading | None = None, shape: Sequence[int] | None = None
+    data: Any,
+    reading: Reading | None = None,
+    shape: Sequence[int] | None = None,
+    like: Form | None = None,
 ) -> Source:
-    """From a path, a data frame or an array."""
+    """Read any data that the package takes.
+
+    That is a path, a data frame, an array, a tensor, a sparse matrix, a list of sentences or
+    images, a torch `Dataset`, or a pair of any of these and its labels.
+    """
     reading = reading or Reading()
+    if shape:
+        like = Form("image" if len(shape) == 3 else "table", tuple(shape))
     if isinstance(data, Source):
         return data
+    if isinstance(data, torch.utils.data.Dataset):
+        data = in_memory.read_dataset(data)
+    if isinstance(data, tuple) and len(data) == 2:
+        source = as_source(data[0], reading, like=like)
+        return source if data[1] is None else _with_labels(source, data[1])
     if isinstance(data, str | PathLike):
-        return read_source(Path(data), reading, shape)
+        return _read_path(Path(data), reading, like)
     if isinstance(data, pd.DataFrame):
         table = table_files.from_frame(data, "the data frame", reading.decimal)
         return Source(table.origin, table, table)
-    return from_arrays(np.asarray(data), {}, "the array", reading.layout, shape)
+    if in_memory.holds(data, str):
+        table = table_files.from_frame(pd.DataFrame({"text": list(data)}), "the list of sentences")
+        return Source(table.origin, table, table, kind="text")
+    return _from_array(in_memory.stack_rows(data, "the array"), {}, "the array", reading, like)
 
 
 def read_source(path: Path, reading: Reading, shape: Sequence[int] | None = None) -> Source:
-    """`shape` is that of a model's input, where the rows must fit one."""
-    suffix = path.suffix.lower()
+    return as_source(path, reading, shape)
+
+
+def from_arrays(x: np.ndarray, others: Any, origin: str, layout: Any = "auto") -> Source:
+    return _from_array(x, others, origin, Reading(layout=layout), None)
+
+
+def _read_path(path: Path, reading: Reading, like: Form | None) -> Source:
+    suffix, shape = path.suffix.lower(), like.shape if like else None
     try:
         if path.is_dir():
             return _read_folder(path, None, reading.image_size, shape)
         if suffix in image_files.SUFFIXES and path.is_file():
             return _read_folder(path.parent, [Path(path.name)], reading.image_size, shape)
+        if suffix in arrays.SUFFIXES:
+            x, others, in_test = arrays.join_parts(arrays.read_arrays(path), path.name)
+            return replace(_from_array(x, others, path.name, reading, like), in_test=in_test)
         if suffix in table_files.SUFFIXES:
             table = table_files.read_table(path, reading.sheet, reading.decimal)
             return Source(path.name, table, table)
-        if suffix in (".npy", ".npz"):
-            arrays = read_arrays(path)
-            return from_arrays(_take_inputs(arrays, path), arrays, path.name, reading.layout, shape)
         path.stat()
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror or error}") from error
-    known = ", ".join((*table_files.SUFFIXES, ".npy", ".npz"))
+    known = ", ".join((*table_files.SUFFIXES, *arrays.SUFFIXES))
     raise UserError(f"cannot read {path}; give a folder of images or a file ending in {known}")
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """A .npy file is mapped rather than read, so it may be larger than memory."""
-    try:
-        content = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(content, np.ndarray):
-            return {"X": content}
-        with content:
-            return dict(content)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(
-            f"{path} is damaged or holds Python objects ({one_line(error)[:80]}); "
-            "save it again, with arrays of numbers or strings"
-        ) from error
-
-
-def _take_inputs(arrays: dict[str, np.ndarray], path: Path) -> np.ndarray:
-    names = [name for name in arrays if fold(name) == "x" or len(arrays) == 1]
-    if len(names) != 1:
-        raise UserError(f"{path.name} must hold one array named X; it holds {', '.join(arrays)}")
-    return arrays.pop(names[0])
-
-
-def from_arrays(
-    x: np.ndarray,
-    others: dict[str, np.ndarray],
-    origin: str,
-    layout: str = "auto",
-    shape: Sequence[int] | None = None,
+def _from_array(
+    x: np.ndarray, others: dict[str, np.ndarray], origin: str, reading: Reading, like: Form | None
 ) -> Source:
     if x.dtype.kind not in "biuf" or not 2 <= x.ndim <= 4 or not x.size:
         raise UserError(
             f"{origin} holds {x.dtype} of shape {x.shape}; it needs numbers as (rows, columns), "
-            "(rows, height, width) or images with channels"
+            "or images or signals with or without an axis of channels"
         )
-    if "y" in map(fold, others) and all(
-        v.size != len(x) for k, v in others.items() if fold(k) == "y"
-    ):
+    if any(fold(name) == "y" and values.size != len(x) for name, values in others.items()):
         raise UserError(f"{origin}: y must have one value for each of the {len(x)} rows of X")
-    columns = {name: as_column(values) for name, values in others.items() if values.size == len(x)}
+    columns = {name: arrays.as_column(v) for name, v in others.items() if v.size == len(x)}
     annotations = table_files.from_frame(pd.DataFrame(columns, index=range(len(x))), origin)
+    target = "y" if annotations.has("y") else None
+
+    kind, wanted = like[:2] if like else (reading.kind, None)
+    kind = arrays.guess_kind(x.shape, origin) if kind == "auto" else kind
+    inputs, last = arrays.arrange(x, kind, reading.layout, wanted, origin)
+    if kind == "image":
+        arrays.check_pixels(inputs.shape[1:], "resize the images")
     source = Source(
-        origin, x, annotations, "y" if annotations.has("y") else None, own_shape=x.shape
+        origin, inputs, annotations, target, kind=kind, channels_last=last, own_shape=x.shape
     )
-    if unused := [name for name in others if name not in columns or not source.default_target]:
+    if like:
+        return source
+    if unused := [name for name in others if name not in columns or not target]:
         source.notes.append(f"arrays other than X and y: {', '.join(unused)}")
-    if x.ndim > 2:
-        source.channels_last = x.ndim == 4 and _channels_last(x.shape, layout, shape, origin)
-        source.inputs = (
-            x[:, None] if x.ndim == 3 else np.moveaxis(x, 3, 1) if source.channels_last else x
-        )
-        _check_pixels(source.inputs.shape[1:], "resize the images")
-        order = "" if x.ndim == 3 else f", channels {'last' if source.channels_last else 'first'}"
-        source.notes.append(
-            f"{origin}: {'×'.join(map(str, x.shape))} {x.dtype} read as images{order}"
-        )
-    if shape:
-        # A model has settled how the arrays are read, so there is nothing to check.
-        source.notes.clear()
+    if kind != "table":
+        order = f", channels {'last' if last else 'first'}" if inputs.ndim == x.ndim else ""
+        found = f"{arrays.shape_text(x.shape)} {x.dtype}"
+        source.notes.append(f"{origin}: {found} read as {kind}s{order}")
     return source
 
 
-def as_column(values: np.ndarray) -> np.ndarray:
-    values = values.ravel()
-    if values.dtype.kind == "S":
-        return np.char.decode(values, errors="replace")
-    return values.astype(values.dtype.newbyteorder("="))
-
-
-def _channels_last(
-    found: Sequence[int], layout: str, shape: Sequence[int] | None, origin: str
-) -> bool:
-    if layout != "auto":
-        return layout == "channels_last"
-    first, last = found[1] in CHANNEL_COUNTS, found[3] in CHANNEL_COUNTS
-    if shape and tuple(shape) in (fits := (tuple(found[1:]), (found[3], *found[1:3]))):
-        first, last = (tuple(shape) == fit for fit in fits)
-    if first == last:
-        raise UserError(
-            f"{origin}: the channels of {'×'.join(map(str, found))} could be first or last; "
-            "set data.layout=channels_first or channels_last"
-        )
-    return last
-
-
-def _check_pixels(shape: Sequence[int], remedy: str) -> None:
-    if shape[1] * shape[2] > MAX_PIXELS:
-        raise UserError(f"images of {shape[1]}×{shape[2]} exceed {MAX_PIXELS:,} pixels; {remedy}")
+def _with_labels(source: Source, labels: Any) -> Source:
+    """`source` with one more annotation, which is its target."""
+    table = source.annotations
+    name = labels.name if isinstance(getattr(labels, "name", None), str) else "y"
+    if source.inputs is table and table.has(name):
+        if name != "y" or getattr(labels, "name", None) == "y":
+            raise UserError(f"the labels {name} are a column of the inputs too; drop it from X")
+        name = "given labels"
+    frame = table.frame.drop(columns=[table.find(name)] if table.has(name) else [])
+    frame[name] = in_memory.label_column(labels, len(source))
+    joined = table_files.from_frame(frame, table.origin, table.decimal)
+    inputs = joined if source.inputs is table else source.inputs
+    return replace(source, inputs=inputs, annotations=joined, default_target=name)
 
 
 def _read_folder(
@@ -190,7 +202,7 @@ def _read_folder(
     in_test = np.array([fold(file.parts[0]) in held for file in files])
     paths = [folder / file for file in files]
     shape = shape or image_files.usual_shape([paths[k] for k in np.flatnonzero(~in_test)], side)
-    _check_pixels(shape, "set a smaller data.image_size")
+    arrays.check_pixels(shape, "set a smaller data.image_size")
     pixels, whole = image_files.read_images(paths, shape, notes)
 
     def label(file: Path) -> str:
@@ -210,6 +222,7 @@ def _read_folder(
         annotations,
         target,
         in_test[whole] if in_test.any() else None,
+        kind="image",
         notes=notes,
         files=list(frame["file"]),
     )

@@ -60,7 +60,7 @@ def test_minus_one_beside_class_numbers_must_be_explained():
         ({"X": np.ones((2, 300, 300))}, "exceed 65,536 pixels"),
         ({"X": np.array([[{"a": 1}]])}, "Python objects"),
         ({"X": np.ones(5)}, "it needs numbers as"),
-        ({"X": np.where(np.eye(9), np.nan, 1)[:, None].repeat(4, 1)}, "NaN or infinite"),
+        ({"X": np.where(np.eye(9), np.nan, 1)[:, None].repeat(9, 1)}, "NaN or infinite"),
         ({"X": np.eye(5), "y": np.ones(4)}, "one value for each of the 5 rows"),
         ({"a": np.eye(5), "b": np.eye(5)}, "named X"),
     ],

@@ -11,7 +11,6 @@ from pydantic import (
 
 from pretrain.config.schema import Auto, Fraction, Location, OneOrMore, Section, Text
 
-
 LABEL_FILES = (".npy", ".csv", ".tsv", ".xlsx", ".parquet")
 
 

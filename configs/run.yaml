@@ -6,7 +6,11 @@ defaults:
   - data: digits
   - net: auto
   - hints: affine
+  # Older defaults, which a recipe may choose so that its figures stay true.
+  - pinned: null
+  - optional pinned/hints: ${pinned}/${hints}
   - family: dae
+  - optional pinned/family: ${pinned}/${family}
   - experiment: null
 
 init: null

@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 from helpers import BRIEF, FAMILIES, QUICK, configure, run, same, weights
 
+from pretrain.storage import cache
 from pretrain.studies.run import Runner
-from pretrain.training import checkpoints, plan, store
+from pretrain.training import checkpoints, plan
 from pretrain.training.job import Callback
 
 CACHED = (*QUICK, "cache=true", "cache_dir=shelf")
@@ -192,9 +193,9 @@ def test_a_resumed_stage_takes_only_the_steps_that_are_left(digits, tmp_path, mo
         Runner(digits, Interrupter()).run(config, tmp_path)
     # A mark on the saved curve survives only if those steps are not taken again.
     (path,) = tmp_path.glob(".resume/*")
-    saved = store.get(path)
+    saved = cache.read_state(path)
     saved.facts["curve"][0]["supervised"] = -1
-    store.put(path, store.pack(saved))
+    cache.write_state(path, cache.pack(saved))
     Runner(digits).run(config, tmp_path)
     curve = json.loads((tmp_path / "curves.json").read_text())["finetune"]
     assert [(point["step"], point["supervised"] < 0) for point in curve] == [
@@ -203,7 +204,7 @@ def test_a_resumed_stage_takes_only_the_steps_that_are_left(digits, tmp_path, mo
 
 
 def test_a_full_disk_loses_no_finished_stage(digits, tmp_path, monkeypatch):
-    config, put = plan.resolve(configure(*QUICK), digits), store.put
+    config, put = plan.resolve(configure(*QUICK), digits), cache.write_state
 
     def until_full(path, packed):
         if any(path.parent.glob("*.stage")):
@@ -211,8 +212,8 @@ def test_a_full_disk_loses_no_finished_stage(digits, tmp_path, monkeypatch):
         put(path, packed)
 
     with monkeypatch.context() as patch, pytest.raises(OSError):
-        patch.setattr(store, "put", until_full)
+        patch.setattr(cache, "write_state", until_full)
         Runner(digits).run(config, tmp_path)
     (kept,) = tmp_path.glob(".resume/*")
-    seconds = store.get(kept).facts["seconds"]
+    seconds = cache.read_state(kept).facts["seconds"]
     assert Runner(digits).run(config, tmp_path).result["stages"][0]["seconds"] == seconds

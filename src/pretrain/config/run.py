@@ -20,7 +20,9 @@ from pretrain.config.stages import FinetuneConfig, JointConfig, StageConfig, Sta
 Budget = PositiveInt | Literal["all"]
 
 # Keys that change no result, and so may differ between a run and its resumption.
-INCIDENTAL = ("out", "cache", "cache_dir", "cache_gb", "report")
+INCIDENTAL = ("out", "cache", "cache_dir", "cache_gb", "report", "asked")
+# Keys whose `auto` depends on the machine.
+HARDWARE = ("device", "precision", "graphs", "threads")
 
 
 class FamilyConfig(Section):
@@ -51,11 +53,13 @@ class RunConfig(ModelConfig):
     precision: Literal["auto", "fp32", "bf16", "mixed"]
     graphs: bool | Auto = "auto"
     threads: PositiveInt | Auto
-    out: Location | None
+    out: Location | None = None
     cache: bool = True
     cache_dir: Location | None = None
     cache_gb: PositiveFloat = 5
     report: bool = True
+    # In a saved config: the dotted keys that were resolved from the data, as they were asked for.
+    asked: dict[str, Any] | None = None
     layerwise: StageConfig
     unrolled: StageConfig
     finetune: FinetuneConfig

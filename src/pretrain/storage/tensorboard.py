@@ -12,11 +12,11 @@ from pretrain.training.stage_id import StageId
 
 
 class TensorBoardLogger(Callback):
-    """Writes what it hears, and passes it on to `display`."""
+    """Writes each loss to `folder`, and passes it on to another callback."""
 
-    def __init__(self, folder: Path, display: Callback) -> None:
+    def __init__(self, folder: Path, following: Callback) -> None:
         self.writer = SummaryWriter(str(folder), flush_secs=10)
-        self.display = display
+        self.following = following
 
     def __enter__(self) -> Self:
         return self
@@ -24,19 +24,18 @@ class TensorBoardLogger(Callback):
     def __exit__(self, *_: object) -> None:
         self.writer.close()
 
-    def begin(self, place: StageId, steps: int) -> None:
-        self.display.begin(place, steps)
+    def begin(self, stage: StageId, steps: int) -> None:
+        self.following.begin(stage, steps)
 
-    def record(self, place: StageId, step: int, values: dict[str, float]) -> None:
-        self.scores(place.key, values, step)
-        self.display.record(place, step, values)
+    def record(self, stage: StageId, step: int, values: dict[str, float]) -> None:
+        self.scalars(stage.key, values, step)
+        self.following.record(stage, step, values)
 
     def replay(self, records: Iterable[StageRecord]) -> None:
-        """The curves of stages that this run shares with an earlier one."""
         for record in records:
             for step, values in checks(record.curve):
-                self.scores(record.place.key, values, step)
+                self.scalars(record.place.key, values, step)
 
-    def scores(self, group: str, values: Mapping[str, float], step: int = 0) -> None:
+    def scalars(self, group: str, values: Mapping[str, float], step: int = 0) -> None:
         for name, value in values.items():
             self.writer.add_scalar(f"{group}/{name}", value, step)

@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError, safe_open
 
 from pretrain.config.run import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import one_line
-from pretrain.folders import locked, write_json
-from pretrain.storage import records
+from pretrain.folders import locked
+from pretrain.storage.record import RunRecord
+from pretrain.storage.run_folder import RunFolder
 from pretrain.studies.bench import DataCache
 from pretrain.studies.run import Outcome, Runner, saved_outcome
 from pretrain.training import plan
-from pretrain.training.cache import StageCache
 from pretrain.training.job import Callback
 from pretrain.training.stage_id import StageId
 
@@ -112,9 +111,7 @@ def _attempt(run: Run, runner: Runner) -> Outcome:
         except Exception as error:
             outcome = failure(error)
         if not run.keeps_weights:
-            StageCache.of(run.config, run.folder, cacheable=False).clear_own()
-            for path in set(run.folder.glob("*.safetensors")) - {run.folder / LOSSES}:
-                path.unlink()
+            pass
         return outcome
 
 
@@ -124,6 +121,5 @@ def _fit_baseline(run: Run, data: Dataset) -> Outcome:
 
     assert run.baseline
     fitted = run_baseline(run.baseline, data, run.config)
-    records.save_tensors(run.folder / LOSSES, {"row_losses": torch.as_tensor(fitted.row_losses)})
-    write_json(run.folder / "result.json", fitted.result)
+    RunFolder(run.folder).save(RunRecord(**fitted.result), {"row_losses": fitted.row_losses})
     return fitted

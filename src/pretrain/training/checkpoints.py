@@ -2,13 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from pretrain.seeding import Streams
-from pretrain.training import store
+from pretrain.training.store import SavedState, StageStore
 
 Curve = list[dict[str, float]]
 
@@ -20,8 +19,8 @@ TIME_SHARE = 0.01
 class Checkpoint:
     """Also the stage's clock, which counts the time before an interruption too."""
 
-    def __init__(self, path: Path | None = None) -> None:
-        self.path = path
+    def __init__(self, store: StageStore | None = None, key: str = "") -> None:
+        self.store, self.key = store or StageStore(), key
         self.began = time.perf_counter()
         self.next_save = self.began + INTERVAL_SECONDS
 
@@ -31,22 +30,21 @@ class Checkpoint:
 
     @property
     def due(self) -> bool:
-        return self.path is not None and time.perf_counter() >= self.next_save
+        return self.store.keeps_checkpoints and time.perf_counter() >= self.next_save
 
     def save(self, state: Sequence[Tensor], streams: Streams, curve: Curve) -> None:
-        assert self.path
         started = time.perf_counter()
         tensors = {str(k): tensor for k, tensor in enumerate(state)}
         tensors |= {name: generator.get_state() for name, generator in streams.with_global.items()}
-        entry = store.Entry(tensors, {"curve": curve, "seconds": self.seconds})
-        store.put(self.path, store.pack(entry))
+        entry = SavedState(tensors, {"curve": curve, "seconds": self.seconds})
+        self.store.save_checkpoint(self.key, entry)
         now = time.perf_counter()
         self.next_save = now + max(INTERVAL_SECONDS, (now - started) / TIME_SHARE)
 
     @torch.no_grad()
     def restore(self, state: Sequence[Tensor], streams: Streams) -> Curve:
         """Fill `state` and the generators from what was saved, if anything; return its curve."""
-        saved = store.get(self.path) if self.path else None
+        saved = self.store.checkpoint(self.key)
         if saved is None:
             return []
         for k, tensor in enumerate(state):

@@ -1,7 +1,7 @@
 """What the loop is asked to train, and who hears of it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -14,17 +14,21 @@ from pretrain.data.batches import batch_indices, steps_per_epoch
 from pretrain.data.rows import Rows, chunk_values
 from pretrain.families.base import Batch, Terms
 from pretrain.seeding import Streams, stream
+from pretrain.training.model import StageRecord
 from pretrain.training.stage_id import StageId
 
 
 class Callback:
-    """Hears how training goes. This one tells nobody."""
+    """Callback for training progress. The base class does nothing."""
 
     def begin(self, place: StageId, steps: int) -> None:
         pass
 
     def record(self, place: StageId, step: int, values: dict[str, float]) -> None:
         pass
+
+    def replay(self, records: Iterable[StageRecord]) -> None:
+        """Called with the finished stages that this run shares with an earlier one."""
 
     def recall(self, place: StageId, curve: Sequence[dict[str, float]]) -> None:
         """Hear of steps that were taken earlier, or by another run."""

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Literal
 
 import torch
 
@@ -25,7 +26,14 @@ MAX_HELD_OUT_ROWS = 500
 BF16_WORK = 12_000_000
 
 
-def resolve(config: RunConfig, data: Dataset) -> RunConfig:
+class Plan(RunConfig):
+    """The settings of a run on one data set and one machine, with every `auto` resolved."""
+
+    threads: int
+    precision: Literal["fp32", "bf16", "mixed"]
+
+
+def resolve(config: RunConfig, data: Dataset) -> Plan:
     device = hardware.choose_device(config.device)
     config = config.but(
         net=default_net(config.net, data),
@@ -51,7 +59,7 @@ def resolve(config: RunConfig, data: Dataset) -> RunConfig:
     if config.supervised_stage:
         _check_labels(config, data)
         config = config.but(finetune=_resolve_finetune(config, data, len(stack)))
-    return config
+    return Plan.model_construct(**dict(config))
 
 
 def stage_precision(config: RunConfig, place: StageId, stack: Stack) -> str:

@@ -5,6 +5,7 @@ from dataclasses import asdict
 import torch
 from torch import nn
 
+from pretrain import identity
 from pretrain.config.run import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.data.rows import Rows
@@ -12,8 +13,7 @@ from pretrain.data.splits import hold_out
 from pretrain.digests import digest_of
 from pretrain.families.base import Batch, Family
 from pretrain.seeding import Streams, seeded, stream
-from pretrain.training import hardware, sources
-from pretrain.training.cache import StageCache
+from pretrain.training import hardware
 from pretrain.training.checkpoints import Checkpoint
 from pretrain.training.inputs import calibrate_norms, codes, hinted, uses_hints
 from pretrain.training.job import Callback, Feed, Job, Refresh
@@ -21,7 +21,7 @@ from pretrain.training.loop import train
 from pretrain.training.model import StackedModel, StageRecord
 from pretrain.training.plan import pretraining_rows, stage_precision
 from pretrain.training.stage_id import StageId
-from pretrain.training.store import Entry, serialise
+from pretrain.training.store import SavedState, StageStore, serialise
 
 
 def pretrain(
@@ -29,32 +29,37 @@ def pretrain(
     config: RunConfig,
     data: Dataset,
     callback: Callback,
-    shelf: StageCache | None = None,
+    store: StageStore | None = None,
 ) -> None:
-    """Each stage is taken from the shelf if it is there, and put there if not."""
-    shelf = shelf or StageCache()
+    """Train the stages that see no labels, except those that `store` already holds."""
+    store = store or StageStore()
     for place, family in model.families.items():
         if place.stage not in config.pretraining_stages:
             continue
         model.key = key = stage_key(model, place, config, data)
         changed = nn.ModuleList([family.span.blocks, family])
-        with shelf.reserve(key):
-            resumed = shelf.own_entry(key)
-            if entry := resumed or shelf.shared_entry(key):
+        with store.reserve(key):
+            resumed = store.own_stage(key)
+            if entry := resumed or store.cached_stage(key):
                 changed.load_state_dict(entry.tensors)
                 record = StageRecord(**entry.facts | {"place": place, "cached": not resumed})
                 callback.begin(place, record.steps)
                 callback.recall(place, record.curve)
             else:
                 before = _unsaved(family)
-                record = _train_stage(model, place, config, data, callback, shelf.checkpoint(key))
-                if sources.shipped(type(family)) or _unsaved(family) == before:
-                    shelf.keep(key, Entry(changed.state_dict(), asdict(record)))
+                record = _train_stage(model, place, config, data, callback, Checkpoint(store, key))
+                if identity.shipped(type(family)) or _unsaved(family) == before:
+                    shareable = all(
+                        identity.has_source_file(type(part)) for part in (family, *model.stack)
+                    )
+                    store.save_stage(
+                        key, SavedState(changed.state_dict(), asdict(record)), shareable
+                    )
         model.records.append(record)
 
 
 def _unsaved(family: Family) -> dict[str, object]:
-    """What a hit would not restore, though a later stage of a user's family might inherit it."""
+    """Identity of attributes outside state_dict. If training changes one, the stage is not kept."""
     saved = {"training", "notes", *family.state_dict()}
     held = vars(family) | dict(family.named_buffers(recurse=False))
     return {
@@ -74,16 +79,16 @@ def stage_key(model: StackedModel, place: StageId, config: RunConfig, data: Data
         place,
         config.seed,
         data.inputs_digest,
-        [(block.spec, sources.code_digest(block)) for block in blocks],
+        [(block.spec, identity.code_digest(block)) for block in blocks],
         config.net.options,
         # The starting weights, which may be those of another run.
         digest_of(serialise(blocks.state_dict())) if config.init else None,
-        family and (family.settings, family.span.outputs, sources.code_digest(family)),
+        family and (family.settings, family.span.outputs, identity.code_digest(family)),
         getattr(config, place.section),
         uses_hints(config, place) and config.hints,
         stage_precision(config, place, model.stack),
         hardware.identity(config),
-        sources.package_digest(),
+        identity.package_digest(),
     )
 
 
@@ -147,7 +152,7 @@ def describe(record: StageRecord, family: Family, held: Rows, seed: int) -> Stag
 
 def replayable(config: RunConfig, *modules: nn.Module) -> bool:
     """A user's own code may count or branch in Python, which a replay would skip unnoticed."""
-    return config.graphs is True or all(sources.shipped(type(module)) for module in modules)
+    return config.graphs is True or all(identity.shipped(type(module)) for module in modules)
 
 
 def _job(

@@ -1,48 +1,45 @@
-"""Tensors and facts in one file, which is read back whole or not at all."""
+"""Where training keeps finished stages and checkpoints. `storage` puts them on disk."""
 
-import hashlib
-import json
 from collections.abc import Mapping
-from pathlib import Path
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import safetensors.torch
 from torch import Tensor
 
-from pretrain.folders import replacing
 
-DIGEST_BYTES = 32
-
-
-class Entry(NamedTuple):
+class SavedState(NamedTuple):
     tensors: Mapping[str, Tensor]
+    # Anything that JSON can hold.
     facts: Any
+
+
+class StageStore:
+    """Finished stages and checkpoints, by key. The base class keeps nothing."""
+
+    keeps_checkpoints = False
+
+    def reserve(self, key: str) -> AbstractContextManager[object]:
+        """Wait for any other process that is training this stage, and make others wait."""
+        return nullcontext()
+
+    def own_stage(self, key: str) -> SavedState | None:
+        """A stage that this run finished before it was interrupted."""
+        return None
+
+    def cached_stage(self, key: str) -> SavedState | None:
+        """A stage that any run finished."""
+        return None
+
+    def save_stage(self, key: str, state: SavedState, shareable: bool) -> None:
+        """Keep a finished stage for this run and, if it is `shareable`, for all runs."""
+
+    def checkpoint(self, key: str) -> SavedState | None:
+        return None
+
+    def save_checkpoint(self, key: str, state: SavedState) -> None:
+        pass
 
 
 def serialise(tensors: Mapping[str, Tensor]) -> bytes:
     return safetensors.torch.save({n: t.detach().cpu().contiguous() for n, t in tensors.items()})
-
-
-def pack(entry: Entry) -> bytes:
-    """A checksum, a line of JSON, then safetensors."""
-    content = json.dumps(entry.facts).encode() + b"\n" + serialise(entry.tensors)
-    return hashlib.sha256(content).digest() + content
-
-
-def put(path: Path, packed: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as file:
-        file.write(packed)
-
-
-def get(path: Path) -> Entry | None:
-    """None if the file is missing or damaged."""
-    try:
-        packed = path.read_bytes()
-    except OSError:
-        return None
-    content = packed[DIGEST_BYTES:]
-    if hashlib.sha256(content).digest() != packed[:DIGEST_BYTES]:
-        return None
-    facts, _, tensors = content.partition(b"\n")
-    return Entry(safetensors.torch.load(tensors), json.loads(facts))

@@ -15,7 +15,7 @@ from pretrain.families.base import Batch, Family, Terms
 from pretrain.nets.noise import dropout
 from pretrain.nets.stack import Network
 from pretrain.seeding import Streams, seeded
-from pretrain.training.cache import StageCache
+from pretrain.training.checkpoints import Checkpoint
 from pretrain.training.inputs import calibrate_norms, codes, hinted
 from pretrain.training.job import Callback, Feed, Job, Refresh
 from pretrain.training.loop import train
@@ -24,6 +24,7 @@ from pretrain.training.plan import stage_precision, supervised_rows
 from pretrain.training.pretraining import describe, prepare, replayable, stage_key, unlabelled_rows
 from pretrain.training.self_training import SelfTraining
 from pretrain.training.stage_id import StageId
+from pretrain.training.store import StageStore
 from pretrain.training.tasks import Task
 
 
@@ -34,13 +35,13 @@ def supervise(
     config: RunConfig,
     data: Dataset,
     callback: Callback,
-    shelf: StageCache | None = None,
+    store: StageStore | None = None,
 ) -> None:
     """Train `network`, which is `model`'s stack under a head."""
     assert config.supervised_stage
     place = StageId(config.supervised_stage)
     key = digest_of(stage_key(model, place, config, data), data.digest, config.labels, config.joint)
-    checkpoint = (shelf or StageCache()).checkpoint(key)
+    checkpoint = Checkpoint(store, key)
     precision = stage_precision(config, place, model.stack)
     labelled = data.labelled(config.labels, config.seed)
     # Every prefix of the budget is stratified, so the fitted part has every class.

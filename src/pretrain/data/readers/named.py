@@ -38,6 +38,11 @@ IDX_FILES = [
     "t10k-images-idx3-ubyte",
     "t10k-labels-idx1-ubyte",
 ]
+# The labels with which each training set begins.
+FIRST_LABELS = {
+    (5, 0, 4, 1, 9, 2, 1, 3, 1, 4, 3, 5): "MNIST",
+    (9, 0, 0, 3, 0, 2, 7, 2, 5, 5, 0, 9): "FashionMNIST",
+}
 DOWNLOAD_TIMEOUT_SECONDS = 30
 
 
@@ -55,10 +60,15 @@ class NamedSet(NamedTuple):
     white: int = 255
 
 
-def load_named(name: str, root: Path) -> Dataset:
+def read_named(name: str, root: Path, download: bool = True) -> NamedSet:
+    """Read the set from `root`. Without `download`, missing files are a `UserError`."""
     if name not in READERS:
         raise UserError(f"unknown data set {name}; choose from {', '.join(READERS)}")
-    source = READERS[name](root)
+    return READERS[name](root, download)
+
+
+def load_named(name: str, root: Path, download: bool = True) -> Dataset:
+    source = read_named(name, root, download)
     shape = source.train.pixels.shape[1:]
     preprocessing = ImageInputs(shape=shape, scale=source.white)
 
@@ -70,7 +80,7 @@ def load_named(name: str, root: Path) -> Dataset:
     return Dataset(split(source.train), split(source.test), preprocessing, source.classes, name)
 
 
-def _digits(_: Path) -> NamedSet:
+def _digits(root: Path, download: bool) -> NamedSet:
     rows = _digit_rows()
     parts = (rows[i.numpy()] for i in hold_out(len(rows), len(rows) // 3, stream(0, "test")))
     train, test = (Images(part[:, :-1].reshape(-1, 1, 8, 8), part[:, -1]) for part in parts)
@@ -89,23 +99,34 @@ def _digit_rows() -> np.ndarray:
     return np.column_stack(load_digits(return_X_y=True))
 
 
-def _idx_set(name: str, classes: list[str], root: Path) -> NamedSet:
+def _idx_set(name: str, classes: list[str], root: Path, download: bool) -> NamedSet:
     """Read the files ourselves: torchvision refuses valid ones that were compressed anew."""
-
-    def find(stem: str) -> Path | None:
-        folders = (root, root / name / "raw")
-        paths = (folder / (stem + ending) for folder in folders for ending in ("", ".gz"))
-        return next((path for path in paths if path.is_file()), None)
-
-    if not all(map(find, IDX_FILES)):
-        _torchvision(name, root, ", ".join(f"{stem}.gz" for stem in IDX_FILES))
-    arrays = [read_idx(path) for path in map(find, IDX_FILES) if path]
-    for stem, pixels, labels in zip(IDX_FILES[::2], arrays[::2], arrays[1::2], strict=True):
+    # Both sets use the same file names, so loose files in `root` may be those of the other.
+    own = root / name / "raw"
+    paths = _idx_files(own) or _idx_files(root / name) or _idx_files(root)
+    if not paths:
+        _torchvision(name, root, download, ", ".join(f"{stem}.gz" for stem in IDX_FILES))
+        paths = _idx_files(own)
+    arrays = list(map(read_idx, paths))
+    for path, pixels, labels in zip(paths[::2], arrays[::2], arrays[1::2], strict=True):
         if pixels.ndim != 3 or labels.shape != pixels.shape[:1] or labels.max() >= len(classes):
-            raise UserError(f"{find(stem)} and its labels file do not match; replace them")
+            raise UserError(f"{path} and its labels file do not match; replace them")
+    found = FIRST_LABELS.get(tuple(arrays[1][:12].tolist()), name)
+    if found != name:
+        raise UserError(
+            f"{paths[0].parent} holds the files of {found}, not of {name}; "
+            f"put those of {name} in {own}, or set another data.root"
+        )
     return NamedSet(
         Images(arrays[0][:, None], arrays[1]), Images(arrays[2][:, None], arrays[3]), classes
     )
+
+
+def _idx_files(folder: Path) -> list[Path]:
+    """All four files, plain or compressed, or else none."""
+    paths = [folder / stem for stem in IDX_FILES]
+    paths = [path if path.is_file() else path.with_suffix(".gz") for path in paths]
+    return paths if all(path.is_file() for path in paths) else []
 
 
 def read_idx(path: Path) -> np.ndarray:
@@ -119,47 +140,54 @@ def read_idx(path: Path) -> np.ndarray:
         raise UserError(f"{path} is damaged ({one_line(error)}); replace or delete it") from error
 
 
-def _cifar10(root: Path) -> NamedSet:
+def _cifar10(root: Path, download: bool) -> NamedSet:
     parts = [
-        _torchvision("CIFAR10", root, "cifar-10-python.tar.gz", train=t) for t in (True, False)
+        _torchvision("CIFAR10", root, download, "cifar-10-python.tar.gz", train=t)
+        for t in (True, False)
     ]
     train, test = (Images(p.data.transpose(0, 3, 1, 2), np.array(p.targets)) for p in parts)
     return NamedSet(train, test, parts[0].classes)
 
 
-def _svhn(root: Path) -> NamedSet:
+def _svhn(root: Path, download: bool) -> NamedSet:
     files = "train_32x32.mat, test_32x32.mat"
-    parts = [_torchvision("SVHN", root, files, split=split) for split in ("train", "test")]
+    parts = [
+        _torchvision("SVHN", root, download, files, split=split) for split in ("train", "test")
+    ]
     return NamedSet(
         Images(parts[0].data, parts[0].labels), Images(parts[1].data, parts[1].labels), DIGITS
     )
 
 
-def _stl10(root: Path) -> NamedSet:
+def _stl10(root: Path, download: bool) -> NamedSet:
     splits = ("train+unlabeled", "test")
-    parts = [_torchvision("STL10", root, "stl10_binary.tar.gz", split=split) for split in splits]
+    parts = [
+        _torchvision("STL10", root, download, "stl10_binary.tar.gz", split=split)
+        for split in splits
+    ]
     train, test = (Images(part.data, part.labels) for part in parts)
     return NamedSet(train, test, parts[0].classes)
 
 
-def _torchvision(name: str, root: Path, files: str, **options: Any) -> Any:
+def _torchvision(name: str, root: Path, download: bool, files: str, **options: Any) -> Any:
     import torchvision
 
     # torchvision sets no timeout, so a network that drops packets would hang it for good.
     timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(DOWNLOAD_TIMEOUT_SECONDS)
     try:
-        return getattr(torchvision.datasets, name)(root, download=True, **options)
+        return getattr(torchvision.datasets, name)(root, download=download, **options)
     except (OSError, RuntimeError) as error:
+        failed = "download" if download else "find"
         raise UserError(
-            f"could not download {name}; put {files} in {root}, "
+            f"could not {failed} {name}; put {files} in {root}, "
             "or set data.root to the folder that holds them"
         ) from error
     finally:
         socket.setdefaulttimeout(timeout)
 
 
-READERS: dict[str, Callable[[Path], NamedSet]] = {
+READERS: dict[str, Callable[[Path, bool], NamedSet]] = {
     "digits": _digits,
     "mnist": partial(_idx_set, "MNIST", DIGITS),
     "fashion_mnist": partial(_idx_set, "FashionMNIST", GARMENTS),

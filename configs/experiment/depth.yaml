@@ -2,6 +2,7 @@
 # Does pretraining matter more with depth? Sigmoid and ReLU stacks of 1 to 5 layers.
 defaults:
   - override /data: mnist
+  - override /pinned: v020
   - override /net: mlp
   - override /hints: none
 

@@ -2,6 +2,9 @@
 # MNIST from 100 labels: neighbour embedding, then labels spread over the codes, and consistency.
 defaults:
   - override /data: mnist
+  - override /pinned: v020
+  - override /net: conv
+  - override /hints: affine
 
 labels: [100, 1000]
 seeds: 5

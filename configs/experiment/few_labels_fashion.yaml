@@ -2,6 +2,9 @@
 # Fashion-MNIST from 1,000 labels. Neighbours often differ in class here, so no labels are spread.
 defaults:
   - override /data: fashion_mnist
+  - override /pinned: v020
+  - override /net: conv
+  - override /hints: affine
 
 labels: [1000, 100]
 seeds: 3

@@ -2,7 +2,9 @@
 # A deep autoencoder from stacked RBMs (Hinton and Salakhutdinov 2006). For run: it takes no labels.
 defaults:
   - override /data: mnist
+  - override /pinned: v020
   - override /net: mlp
+  - override /hints: affine
 
 seeds: 2
 

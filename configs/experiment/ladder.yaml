@@ -2,6 +2,7 @@
 # The dense ladder network on 100 MNIST labels, without hints (Rasmus et al. 2015).
 defaults:
   - override /data: mnist
+  - override /pinned: v020
   - override /net: mlp
   - override /hints: none
 

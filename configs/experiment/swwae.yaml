@@ -2,6 +2,9 @@
 # The what-where autoencoder (Zhao et al. 2015) on MNIST, and what each of its parts adds.
 defaults:
   - override /data: mnist
+  - override /pinned: v020
+  - override /net: conv
+  - override /hints: affine
 
 labels: [100, 1000]
 seeds: 3

@@ -2,7 +2,9 @@
 # MNIST's log-likelihood, with pixels binarised afresh at each use. For run: it takes no labels.
 defaults:
   - override /data: mnist
+  - override /pinned: v020
   - override /net: mlp
+  - override /hints: affine
 
 seeds: 2
 

@@ -2,6 +2,7 @@
 # Three dense layers on all of MNIST's labels, without hints (Vincent et al. 2010).
 defaults:
   - override /data: mnist
+  - override /pinned: v020
   - override /net: mlp
   - override /hints: none
 

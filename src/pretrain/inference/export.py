@@ -15,7 +15,7 @@ from pretrain.data.kinds import Preprocessing
 from pretrain.data.kinds.table import TableInputs
 from pretrain.errors import RunFailed, UserError
 from pretrain.folders import write
-from pretrain.inference.reader import SavedRun
+from pretrain.inference.saved_run import SavedRun
 from pretrain.seeding import stream
 
 TOLERANCE = 1e-3

@@ -20,9 +20,10 @@ from pretrain.data.readers.sources import Source, as_source
 from pretrain.data.readers.table import Table
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
-from pretrain.inference.reader import SavedRun
+from pretrain.inference.saved_run import SavedRun
 from pretrain.nets.stack import Network, Stack
 from pretrain.seeding import seeded
+from pretrain.training.fit import Fit
 from pretrain.training.hardware import choose_device
 from pretrain.training.outliers import outlier_scores, percentiles
 from pretrain.training.tasks import Task
@@ -44,6 +45,11 @@ class Model:
         self.preprocessing, self.classes = run.preprocessing, run.classes
         self._modules = nn.ModuleList(filter(None, (run.pretrained, run.network))).to(self.device)
         self._dtype = torch.float32
+
+    @classmethod
+    def from_fit(cls, fit: Fit, device: str = "cpu") -> "Model":
+        """The model that training gave, without a folder."""
+        return cls(SavedRun.from_fit(fit), device)
 
     def double(self) -> None:
         """Compute in float64 from now on."""

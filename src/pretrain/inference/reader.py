@@ -1,106 +1,156 @@
 """Opening a run's folder, which may have come from anyone: data is read, and no code is run."""
 
 import copy
+import itertools
 import json
 import sys
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
-import yaml
-from pydantic import TypeAdapter
 from safetensors import SafetensorError
 from safetensors.torch import load
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from pretrain.config.compose import from_yaml
 from pretrain.config.run import ModelConfig
-from pretrain.data.kinds import Preprocessing
+from pretrain.data.kinds import Inputs, parse_inputs
 from pretrain.errors import UserError, one_line
-from pretrain.nets.stack import BLOCKS, Network
-from pretrain.storage.records import FORMAT
-from pretrain.training.model import StackedModel, meta_model
+from pretrain.inference.saved_run import SavedRun
+from pretrain.nets.stack import BLOCKS, Network, build_stack
+from pretrain.storage import run_folder as files
+from pretrain.storage.record import FORMAT, RunRecord
+from pretrain.training.model import StackedModel
 from pretrain.training.tasks import Classification, Regression, Task
 
+State = dict[str, Tensor]
+M = TypeVar("M", bound=nn.Module)
 
-@dataclass(frozen=True)
-class SavedRun:
-    config: ModelConfig
-    preprocessing: Preprocessing
-    classes: list[str] | None
-    # As it was before any fine-tuning.
-    pretrained: StackedModel
-    # Both None if the run saw no labels.
-    task: Task | None
-    network: Network | None
-    reference: dict[str, Tensor]
-    result: dict[str, Any]
-    # The files that it was trained and tested on.
-    data_paths: list[Path]
+SHIPPED_PACKAGES = ("pretrain.families", "pretrain.nets")
+MISMATCH = f"its tensors are not those that {files.CONFIG} and {files.PREPROCESSING} describe"
 
 
 def open_run(folder: Path, imports: Sequence[str] = ()) -> SavedRun:
-    result = _read_result(folder)
-    with _reading(folder / "config.yaml") as path:
-        values = yaml.safe_load(path.read_bytes())
-        config = ModelConfig.parse({key: values[key] for key in ModelConfig.model_fields})
-        paths = [Path(p) for key in ("path", "test_path") if (p := values["data"][key])]
-    for name in {config.family.target, config.net.block} - set(BLOCKS):
-        _check_trusted(name, imports)
-    with _reading(folder / "preprocessing.json") as path:
-        content = json.loads(path.read_bytes())
-        inputs: Preprocessing = TypeAdapter(Preprocessing).validate_python(content["inputs"])
-        classes, target = content["classes"], content["target"]
-        task = (Classification if classes else Regression)(**target) if target else None
-    with _reading(folder / "pretrained.safetensors") as path:
-        # Sizes are checked without memory first, since the config may promise any.
-        expected = _shapes(meta_model(config, inputs, classes).state_dict())
-        if _shapes(state := load(path.read_bytes())) != expected:
-            raise ValueError("its tensors are not those that config.yaml describes")
-        pretrained = _filled(StackedModel(config, inputs, classes), state)
+    """Open a run, or the best run of a comparison or sweep. Only `imports` may be imported."""
+    if not (folder / files.RESULT).exists() and (folder / files.BEST).is_dir():
+        folder = folder / files.BEST
+    record = _read_record(folder)
+    config, data_paths = _read_config(folder)
+    _check_trusted(config.family.target, imports)
+    if config.net.block not in BLOCKS:
+        _check_trusted(config.net.block, imports)
+    inputs, classes, task = _read_preprocessing(folder)
+
+    with _reading(folder / files.PRETRAINED) as path:
+        state = load(path.read_bytes())
+        # The stack goes first, because a family takes its own sizes from the stack's.
+        blocks = {k.removeprefix("stack."): v for k, v in state.items() if k.startswith("stack.")}
+        _check_shapes(lambda: build_stack(config.net, inputs.shape, config.seed), blocks)
+        pretrained = _restore(lambda: StackedModel(config, inputs, classes), state)
     network = None
     if task:
-        with _reading(folder / "model.safetensors") as path:
-            network = _filled(
-                Network(copy.deepcopy(pretrained.stack), task.outputs), load(path.read_bytes())
+        with _reading(folder / files.MODEL) as path:
+            network = _restore(
+                lambda: Network(copy.deepcopy(pretrained.stack), task.outputs),
+                load(path.read_bytes()),
             )
-    with _reading(folder / "reference.safetensors") as path:
+    with _reading(folder / files.REFERENCE) as path:
         reference = load(path.read_bytes())
-        reference = {name: reference[name] for name in ("scores", "codes", "fingerprints")}
-    return SavedRun(config, inputs, classes, pretrained, task, network, reference, result, paths)
+        if not {"scores", "codes", "fingerprints"} <= set(reference):
+            raise ValueError("it lacks a tensor")
+    return SavedRun(
+        config, inputs, classes, pretrained, task, network, reference, record, data_paths
+    )
 
 
-def _read_result(folder: Path) -> dict[str, Any]:
-    if not (folder / "result.json").is_file():
+def _read_record(folder: Path) -> RunRecord:
+    if not (folder / files.RESULT).is_file():
         inside = "; give one of the folders under its runs/" if (folder / "runs").is_dir() else ""
-        raise UserError(f"{folder} is not a finished run: it has no result.json{inside}")
-    with _reading(folder / "result.json") as path:
-        result = json.loads(path.read_bytes())
-        newer, failed = result["format"] > FORMAT, result["status"] != "done"
-    if newer:
+        raise UserError(f"{folder} is not a finished run: it has no {files.RESULT}{inside}")
+    with _reading(folder / files.RESULT) as path:
+        content = json.loads(path.read_bytes())
+        record = RunRecord.model_validate(content) if content["format"] <= FORMAT else None
+    if record is None:
         raise UserError(
-            f"{folder} has format {result['format']}, from a later release; upgrade pretrain"
+            f"{folder} has format {content['format']}, from a later release; upgrade pretrain"
         )
-    if failed:
+    if record.status != "done":
         raise UserError(f"{folder} holds a run that failed, and no model")
-    return result
+    needed = (files.PREPROCESSING, files.PRETRAINED, files.MODEL, files.REFERENCE)
+    checksums = {name: record.checksums[name] for name in needed if name in record.checksums}
+    if name := files.RunFolder(folder).damaged(checksums):
+        raise _damaged(folder / name, "it is not as the run wrote it")
+    return record
+
+
+def _read_config(folder: Path) -> tuple[ModelConfig, list[Path]]:
+    with _reading(folder / files.CONFIG) as path:
+        values = from_yaml(path)
+        config = ModelConfig.parse({key: values[key] for key in ModelConfig.model_fields})
+        named = [Path(str(values["data"][key])) for key in ("path", "test_path", "target")]
+    # A target is a file only if it was saved as an absolute path.
+    return config, [path for path in named if path.is_absolute()]
+
+
+def _read_preprocessing(folder: Path) -> tuple[Inputs, list[str] | None, Task | None]:
+    with _reading(folder / files.PREPROCESSING) as path:
+        content = json.loads(path.read_bytes())
+        inputs, classes = parse_inputs(content["inputs"]), content["classes"]
+        if not content["target"]:
+            return inputs, classes, None
+        task = (Classification if classes else Regression)(**content["target"])
+        if task.outputs != (len(classes) if classes else 1):
+            raise ValueError("its target and its classes disagree")
+    return inputs, classes, task
 
 
 def _check_trusted(name: str, imports: Sequence[str]) -> None:
+    """Refuse a class whose lookup would import a module that the user has not vouched for."""
     module, _, attribute = name.rpartition(".")
-    shipped = (
-        module.rpartition(".")[0] == "pretrain.families" and module.replace(".", "_").isidentifier()
-    )
-    # A name that is merely looked up in a loaded module imports nothing.
-    loaded = attribute in vars(sys.modules[module]) if module in sys.modules else False
-    if not (attribute.isidentifier() and (shipped or loaded or module in imports)):
-        raise UserError(f"this run needs {name}; if you trust that module, add imports={module}")
+    shipped = module.rpartition(".")[0] in SHIPPED_PACKAGES
+    shipped = shipped and module.replace(".", "_").isidentifier()
+    loaded = module in sys.modules and attribute in vars(sys.modules[module])
+    if attribute.isidentifier() and (shipped or loaded or module in imports):
+        return
+    if module == "__main__":
+        raise UserError(
+            f"this run needs the class {attribute}, which was defined in a notebook or script; "
+            "define it again there, and then call pretrain.load"
+        )
+    raise UserError(f"this run needs {name}; if you trust that module, add imports={module}")
+
+
+def _restore(build: Callable[[], M], state: State) -> M:
+    _check_shapes(build, state)
+    # In float32, whatever the caller has made torch's default.
+    module = build().float()
+    module.load_state_dict(state)
+    return module.eval()
+
+
+def _check_shapes(build: Callable[[], nn.Module], state: State) -> None:
+    """Build on the meta device, which takes no memory, since the settings may promise any size."""
+    count, thread = itertools.count(), threading.get_ident()
+
+    def limit_depth(*_: object) -> None:
+        # Constructors also make parameters that they drop again, hence the margin.
+        if threading.get_ident() == thread and next(count) > 10 * len(state):
+            raise ValueError(MISMATCH)
+
+    with register_module_parameter_registration_hook(limit_depth), torch.device("meta"):
+        expected = build().state_dict()
+    if {k: v.shape for k, v in expected.items()} != {k: v.shape for k, v in state.items()}:
+        raise ValueError(MISMATCH)
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[Path]:
+    if not path.is_file():
+        raise _damaged(path, "there is no such file")
     try:
         yield path
     except (
@@ -108,22 +158,13 @@ def _reading(path: Path) -> Iterator[Path]:
         ValueError,
         LookupError,
         TypeError,
+        ArithmeticError,
+        AssertionError,
         RuntimeError,
         SafetensorError,
-        yaml.YAMLError,
     ) as error:
-        raise UserError(
-            f"{path} is missing, damaged or not from pretrain ({one_line(error)[:160]})"
-        ) from error
+        raise _damaged(path, one_line(error)[:160]) from error
 
 
-def _shapes(state: dict[str, Tensor]) -> dict[str, torch.Size]:
-    return {name: tensor.shape for name, tensor in state.items()}
-
-
-M = TypeVar("M", bound=nn.Module)
-
-
-def _filled(module: M, state: dict[str, Tensor]) -> M:
-    module.load_state_dict(state)
-    return module.eval()
+def _damaged(path: Path, reason: str) -> UserError:
+    return UserError(f"{path} is missing, damaged or not from pretrain ({reason})")

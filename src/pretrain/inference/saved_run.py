@@ -1,0 +1,61 @@
+"""What is kept of a finished run, whether it comes from a folder or straight from training."""
+
+import copy
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from torch import Tensor
+
+from pretrain.config.run import ModelConfig
+from pretrain.data.kinds import Inputs
+from pretrain.nets.stack import Network, Stack
+from pretrain.storage.record import RunRecord
+from pretrain.storage.run_folder import record_of, reference_of
+from pretrain.training.fit import Fit
+from pretrain.training.model import StackedModel
+from pretrain.training.tasks import Task
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    config: ModelConfig
+    preprocessing: Inputs
+    classes: list[str] | None
+    # As it was before any fine-tuning.
+    pretrained: StackedModel
+    # Both None if the run saw no labels.
+    task: Task | None
+    network: Network | None
+    # What `training.outliers.build_reference` kept of the training rows, and their fingerprints.
+    reference: dict[str, Tensor]
+    record: RunRecord
+    # The files that it was trained and tested on.
+    data_paths: list[Path] = field(default_factory=list)
+
+    @classmethod
+    def from_fit(cls, fit: Fit) -> Self:
+        """With copies of the modules on the CPU, since other fits may share them."""
+        if fit.error:
+            raise fit.error
+        reference = {name: tensor.cpu() for name, tensor in reference_of(fit).items()}
+        pretrained, network = copy.deepcopy((fit.pretrained, fit.network))
+        return cls(
+            fit.plan,
+            fit.data.preprocessing,
+            fit.data.classes,
+            pretrained.cpu().eval(),
+            fit.task,
+            network and network.cpu().eval(),
+            reference,
+            record_of(fit),
+        )
+
+    @property
+    def final_stack(self) -> Stack:
+        """The stack after fine-tuning, if there was any."""
+        return (self.network or self.pretrained).stack
+
+    @property
+    def result(self) -> dict[str, Any]:
+        return self.record.as_json()

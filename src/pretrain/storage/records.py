@@ -1,5 +1,0 @@
-"""Until inference/ imports FORMAT from storage.record."""
-
-from pretrain.storage.record import FORMAT
-
-__all__ = ["FORMAT"]

@@ -7,8 +7,9 @@ from scipy.stats import binomtest
 from torch.nn import functional as F
 
 from pretrain.errors import UserError
-from pretrain.nets import blocks, pooling
+from pretrain.nets import fast_cpu, pooling
 from pretrain.nets.activations import ACTIVATIONS, softplus
+from pretrain.nets.convolution import transposed_convolution
 from pretrain.nets.noise import chance, dropout
 from pretrain.nets.pooling import hard_pool, soft_pool, upsample
 from pretrain.nets.stack import build_stack
@@ -52,7 +53,7 @@ def test_unpooling_and_upsampling_are_the_adjoints_of_their_poolings(shape, size
     maps = torch.randn_like(what)
     assert torch.equal(unpool(maps), torch.autograd.grad(F.max_pool2d(z, size), z, maps)[0])
     summed = F.avg_pool2d(z, size, divisor_override=1)
-    assert torch.equal(upsample(maps, size, shape[2:]), torch.autograd.grad(summed, z, maps)[0])
+    assert torch.equal(upsample(maps, shape[2:], size), torch.autograd.grad(summed, z, maps)[0])
 
 
 @pytest.mark.parametrize("stack", [dense(6, 4), conv((2, 5, 7), 3, kernel=5, pool=1)])
@@ -108,7 +109,7 @@ def test_dropout_keeps_the_mean():
 @pytest.mark.parametrize("shape", [(3, 4, 6, 8), (2, 3, 7, 5)])
 @pytest.mark.parametrize("least", [0, 2**30], ids=["by pairs", "by indices"])
 def test_pooling_and_unpooling_are_torchs_ties_and_gradients_included(shape, least, monkeypatch):
-    monkeypatch.setattr(pooling, "MIN_PAIRED_VALUES", least)
+    monkeypatch.setattr(fast_cpu, "MIN_PAIRED_VALUES", least)
     z = torch.randint(3, shape).float().requires_grad_()
     expected, where = F.max_pool2d(z, 2, return_indices=True)
     maps, weights = torch.randn_like(expected).requires_grad_(), torch.randn(shape)
@@ -122,10 +123,10 @@ def test_pooling_and_unpooling_are_torchs_ties_and_gradients_included(shape, lea
 
 @pytest.mark.parametrize(("channels", "size"), [(1, 5), (3, 3), (2, 1)])
 def test_a_transposed_convolution_by_rows_is_torchs(channels, size, monkeypatch):
-    monkeypatch.setattr(blocks, "MIN_ROWWISE_VALUES", 0)
+    monkeypatch.setattr(fast_cpu, "MIN_ROWWISE_VALUES", 0)
     maps, weight = torch.randn(2, 4, 6, 9), torch.randn(4, channels, size, size)
     expected = F.conv_transpose2d(maps, weight, padding=size // 2)
-    torch.testing.assert_close(blocks.transposed_convolution(maps, weight), expected)
+    torch.testing.assert_close(transposed_convolution(maps, weight), expected)
 
 
 def test_softplus_and_its_gradient_are_torchs():

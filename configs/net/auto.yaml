@@ -1,9 +1,12 @@
-# Convolutional for images, dense otherwise.
+# The kind of input chooses the block, and the block chooses whatever else is `auto`.
 block: auto
 widths: auto
 dense: []
 activation: relu
 batch_norm: auto
 kernel: auto
-pool: 2
+pool: auto
+dilation: 1
+standardise: false
+readout: auto
 options: {}

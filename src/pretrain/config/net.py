@@ -1,15 +1,14 @@
 """The settings under `net`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    PositiveInt,
-)
+from pydantic import Field, PositiveInt
 
 from pretrain.config.schema import Auto, OneOrMore, Section
 
 ActivationName = Literal["relu", "leaky_relu", "elu", "gelu", "sigmoid", "tanh", "linear"]
+# Whose codes the head reads: the top block's, or those of all blocks side by side.
+Readout = Literal["top", "all"]
 
 
 class NetConfig(Section):
@@ -19,5 +18,12 @@ class NetConfig(Section):
     activation: ActivationName | list[ActivationName]
     batch_norm: bool | Auto
     kernel: PositiveInt | list[PositiveInt] | Auto
-    pool: PositiveInt | list[PositiveInt]
+    pool: PositiveInt | list[PositiveInt] | Auto
+    dilation: PositiveInt | list[PositiveInt] = 1
+    standardise: bool = False
+    readout: Readout | Auto = "top"
     options: dict[str, Any]
+
+    def fill(self, **defaults: Any) -> Self:
+        """A copy in which each of the given keys that is `auto` has its default."""
+        return self.but(**{k: value for k, value in defaults.items() if getattr(self, k) == "auto"})

@@ -2,45 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from pretrain.config.net import NetConfig
 from pretrain.config.schema import Section
 from pretrain.config.stages import StageName
+from pretrain.data.kinds import Preprocessing
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
+from pretrain.families.common.span import Batch as Batch
+from pretrain.families.common.span import Span as Span
 from pretrain.families.exhibits import Exhibit
-from pretrain.nets.activations import Bounds
-from pretrain.nets.stack import Stack
+from pretrain.nets.stack import block_class
 
 # Named parts of a loss, already weighted: training minimises their sum.
 Terms = dict[str, Tensor]
-
-
-@dataclass(frozen=True)
-class Span:
-    """The blocks to train, and what is known of their input."""
-
-    blocks: Stack
-    bounds: Bounds
-    # How many blocks lie below: 0 when the input is the data itself.
-    start: int = 0
-    # The widths of the one-hot columns that end a table's row.
-    category_sizes: tuple[int, ...] = ()
-    # How many classes there are; 1 for regression, or without a target.
-    outputs: int = 1
-
-
-@dataclass(frozen=True)
-class Batch:
-    x: Tensor
-    # x is rows[index]. In training, these are the rows that `prepare` saw, with any hints.
-    rows: Rows
-    index: Tensor
-    # Share of the stage's steps that are done, from 0 to 1.
-    progress: float = 1.0
 
 
 class Family(nn.Module):
@@ -69,6 +47,12 @@ class Family(nn.Module):
         self.settings = settings
         # Things that the user should be told, in words.
         self.notes: list[str] = []
+
+    @classmethod
+    def default_net(cls, net: NetConfig, inputs: Preprocessing) -> NetConfig:
+        """Return `net` with a value for each key that is `auto`."""
+        net = net.fill(block="conv" if len(inputs.shape) > 1 else "dense")
+        return block_class(net.block).layout(net, inputs.shape)
 
     @classmethod
     def for_stage(cls, stage: StageName, span: Span, settings: Any) -> "Family":
@@ -139,7 +123,7 @@ class Family(nn.Module):
 
     @property
     def sees_images(self) -> bool:
-        return self.span.start == 0 and len(self.span.blocks.in_shape) == 3
+        return self.span.kind == "image"
 
     def latent(self, x: Tensor) -> Tensor:
         raise UserError("this model has no latent variables; choose a block by its number")

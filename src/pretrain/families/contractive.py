@@ -6,15 +6,18 @@ from torch import Tensor, nn
 
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Terms, batch_loss
-from pretrain.families.common.likelihood import full_precision
-from pretrain.nets.blocks import Block
+from pretrain.families.common.likelihood import exact, full_precision
+from pretrain.nets.blocks import Block, Conv, Dense
+from pretrain.nets.convolution import convolve
+from pretrain.nets.noise import chance_like
 
 
 class ContractiveAutoencoder(Autoencoder):
     """L(x, g(f(x))) + weight · ‖∂f/∂x‖²_F (Rifai et al. 2011).
 
-    The Jacobian is exact for any activation, pooling and padding; batch norm's statistics count as
-    constants. Over several blocks, each block's own penalty is added.
+    For `Dense` and `Conv` the Jacobian is exact, for any activation, pooling and padding; batch
+    norm's statistics count as constants. For any other block the penalty is Hutchinson's unbiased
+    estimate, ‖vᵀ ∂f/∂x‖² for random signs v. Over several blocks, each block's own penalty is added.
     """
 
     class Settings(Autoencoder.Settings):
@@ -23,27 +26,52 @@ class ContractiveAutoencoder(Autoencoder):
     def loss(self, batch: Batch) -> Terms:
         code, penalties = batch.x, []
         for block in self.span.blocks:
-            code, squares = code_and_jacobian(block, code)
-            penalties.append(batch_loss(full_precision(squares)))
+            if isinstance(block, Dense | Conv) and type(block) in (Dense, Conv):
+                code, penalty = exact_penalty(block, code)
+            else:
+                code, penalty = estimated_penalty(block, code)
+            penalties.append(penalty / len(code))
         return {
             "reconstruction": batch_loss(self.likelihood.errors(self.decoder(code), batch.x)),
             "contraction": self.settings.weight * torch.stack(penalties).sum(),
         }
 
 
-def code_and_jacobian(block: Block, x: Tensor) -> tuple[Tensor, Tensor]:
-    """The code, and for each input the sum over units of its squared derivative.
+def exact_penalty(block: Dense | Conv, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The code, and the squared norms of the rows' Jacobians, summed.
 
-    A unit's derivative is its slope times a weight, so the squares are one pass back through the
-    block with squared slopes and squared weights.
+    A unit's gradient is its slope times its weights, so it adds slope² · ‖weights‖².
     """
-    pooled, unpool = block.pooled(x)
-    code, pull_back = torch.func.vjp(block.activation.apply, full_precision(block.norm(pooled)))[:2]
-    slopes = pull_back(torch.ones_like(code))[0].square()
-    if isinstance(norm := block.norm, nn.BatchNorm1d | nn.BatchNorm2d):
-        by_unit = full_precision(pooled).transpose(0, 1).flatten(1)
-        variance = by_unit.var(1, correction=0) if norm.training else norm.running_var
+    around_norm: list[Tensor] = []
+    with block.norm.register_forward_hook(lambda _, inputs, z: around_norm.extend([*inputs, z])):
+        code, unpool = block.what_where(x)
+    pooled, normalised = map(full_precision, around_norm)
+    pull_back = torch.func.vjp(block.activation.apply, normalised)[1]
+    slopes = pull_back(torch.ones_like(normalised))[0].square()
+
+    norms = (block.linear.weight * block.gain).square().sum(1)
+    if unpool:
+        # At a border, the weights that fall on the padding have no input to count for.
+        with exact():
+            inside = norms.new_ones(1, 1, *block.in_shape[1:])
+            norms = convolve(inside, norms[:, None], block.spec.dilation)[0]
+        slopes = unpool(slopes)
+    per_unit = (slopes.sum(0) * norms).reshape(len(norms), -1).sum(1)
+    norm = block.norm
+    if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
+        other_axes = [0, *range(2, pooled.dim())]
+        variance = pooled.var(other_axes, correction=0) if norm.training else norm.running_var
         assert variance is not None
-        gains = norm.weight.square() / (variance + norm.eps)
-        slopes = slopes * gains.view(-1, *[1] * (code.dim() - 2))
-    return code, block.transpose(slopes, block.linear.weight.square(), unpool)
+        per_unit = per_unit * norm.weight.square() / (variance + norm.eps)
+    return code, per_unit.sum()
+
+
+def estimated_penalty(block: Block, x: Tensor) -> tuple[Tensor, Tensor]:
+    """As `exact_penalty`, in expectation, through the block's own forward pass."""
+    training = torch.is_grad_enabled()
+    with torch.enable_grad():
+        x = x if x.requires_grad else x.detach().requires_grad_()
+        code = block(x)
+        signs = 2 * chance_like(0.5, code) - 1
+        (gradient,) = torch.autograd.grad(code, x, signs, create_graph=training)
+    return code, full_precision(gradient).square().sum()

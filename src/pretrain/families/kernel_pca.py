@@ -27,13 +27,13 @@ class KernelBlock(Dense):
     feature near unit size, as optimisers expect. Until it is fitted, the landmarks are random.
     """
 
-    linear_in_input = False
+    decodable = False
     centre: Tensor
     spread: Tensor
     inverse_root: Tensor
 
     def __init__(self, spec: BlockSpec, kernel: str, landmarks: int, gamma: float) -> None:
-        super().__init__(replace(spec, in_shape=(landmarks,)))
+        super().__init__(replace(spec, in_shape=(landmarks,), standardise=False))
         self.in_shape, self.kernel, self.gamma = spec.in_shape, kernel, gamma
         inputs = math.prod(spec.in_shape)
         self.landmarks = nn.Parameter(torch.randn(landmarks, inputs), requires_grad=False)
@@ -70,8 +70,8 @@ class KernelBlock(Dense):
             features = self.similarities(x.flatten(1)) @ self.inverse_root.double()
         return features.to(self.inverse_root.dtype)
 
-    def pre_activation(self, x: Tensor) -> Tensor:
-        return super().pre_activation(self.patches(x))
+    def filters(self) -> Tensor | None:
+        return None
 
 
 class KernelPrincipalComponents(PrincipalComponents):

@@ -1,7 +1,7 @@
 """What the methods that fit one linear map share, on rows or on a convolution's patches."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from pretrain.errors import UserError
 from pretrain.families.ae import STATISTICS_ROWS, Autoencoder
 from pretrain.families.base import Family, Span
 from pretrain.families.common.likelihood import LikelihoodName, full_precision
-from pretrain.nets.blocks import Block
+from pretrain.nets.base import Block, LinearBlock, as_linear
 
 PATCHES_PER_ROW = 4
 # Beyond this many values, more rows change a mean or a covariance little.
@@ -21,6 +21,10 @@ MAX_VALUES = 2**26
 
 class OneBlock(Family):
     """An objective for a single block. Over a whole stack, plain reconstruction takes its place."""
+
+    def __init__(self, span: Span, settings: Any) -> None:
+        _check_one_matrix(span.blocks.blocks[0])
+        super().__init__(span, settings)
 
     @classmethod
     def for_stage(cls, stage: StageName, span: Span, settings: Any) -> Family:
@@ -40,8 +44,8 @@ class OneBlock(Family):
         return "gaussian"
 
     @property
-    def block(self) -> Block:
-        return self.span.blocks.blocks[0]
+    def block(self) -> LinearBlock:
+        return cast(LinearBlock, self.span.blocks.blocks[0])
 
     @property
     def weight(self) -> Tensor:
@@ -57,7 +61,7 @@ class OneBlock(Family):
     @property
     def whole_rows(self) -> bool:
         """Whether the vectors are the rows themselves."""
-        return len(self.block.out_shape) == 1 and self.block.linear_in_input
+        return len(self.block.out_shape) == 1 and self.block.decodable
 
     def vectors(self, x: Tensor) -> Tensor:
         """What one step trains on: the rows, or a few random patches of each."""
@@ -89,7 +93,7 @@ class OneBlock(Family):
     def reconstruct(self, x: Tensor) -> Tensor:
         if not self.whole_rows:
             raise UserError("this model was not fitted on whole rows, so it cannot rebuild one")
-        return self.rebuild(x.flatten(1)).view_as(x)
+        return self.block.restore(self.rebuild(self.block.patches(x))).view_as(x)
 
     @property
     def finds_outliers(self) -> bool:
@@ -99,7 +103,21 @@ class OneBlock(Family):
         """The squared error of a row or, on maps, of a patch."""
         vectors = rows.map(self.vectors).tensor()
         errors = [(self.rebuild(part) - part).square().sum() for part in vectors.split(1024)]
-        return {"squared_error": float(sum(errors)) / len(vectors)}
+        return {"squared_error": float(sum(errors) / self.block.gain**2) / len(vectors)}
+
+
+def _check_one_matrix(block: Block) -> None:
+    fitted = ("linear.", "norm.")
+    others = [
+        name
+        for name, parameter in block.named_parameters()
+        if parameter.requires_grad and not name.startswith(fitted)
+    ]
+    if others or not as_linear(block):
+        reason = f"would leave `{others[0]}` untrained" if others else "this block has none"
+        raise UserError(
+            f"this method fits one weight matrix, and {reason}; use net=mlp, net=conv or net=wide"
+        )
 
 
 class Unrolled(Autoencoder):
@@ -110,7 +128,7 @@ class Unrolled(Autoencoder):
         x = rows.spaced(STATISTICS_ROWS).tensor()
         for mirror in self.decoder.mirrors:
             code = mirror.block(x)
-            if code.dim() == 2:
+            if code.dim() == 2 and mirror.weight.dim() == 2:
                 inputs, centred = x.flatten(1), code - code.mean(0)
                 mirror.weight.copy_(torch.linalg.pinv(centred, rtol=1e-2) @ inputs)
                 mirror.bias.copy_((inputs - code @ mirror.weight).mean(0).view_as(mirror.bias))

@@ -146,7 +146,7 @@ def winner_take_all(code: Tensor, lifetime: Callable[[Tensor], Tensor]) -> Tenso
     """Keep each map's peak, then let `lifetime` choose among the peaks, given as (rows, units)."""
     if code.dim() == 2:
         return lifetime(code)
-    places = code.movedim(1, -1).flatten(1, 2)
+    places = code.movedim(1, -1).flatten(1, -2)
     peaks, where = places.max(1, keepdim=True)
     kept = torch.zeros_like(places).scatter_(1, where, lifetime(peaks[:, 0])[:, None])
     return kept.unflatten(1, code.shape[2:]).movedim(-1, 1)

@@ -1,160 +1,148 @@
-"""One layer of the stack: linear map, pooling, normalisation, activation.
+"""The plain blocks: a linear map, pooling, normalisation and an activation, in that order.
 
-Pooling comes first because the steps after it then touch a quarter of the values; for a rising
+Pooling comes early because the steps after it then touch a quarter of the values; for a rising
 activation the result is the same.
 """
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pretrain.config.net import NetConfig
+from pretrain.data.rows import Rows
 from pretrain.errors import UserError
-from pretrain.nets.activations import ACTIVATIONS
-from pretrain.nets.pooling import Pooling, Unpool, hard_pool, max_pool, upsample
+from pretrain.nets.base import Block, BlockSpec, LinearBlock, Shape
+from pretrain.nets.convolution import batch_norm, convolution, use_channels_last, windows
 
-Shape = tuple[int, ...]
+__all__ = ["Block", "BlockSpec", "Conv", "Dense", "Identity", "LinearBlock", "Shape"]
 
-VECTOR_CHANNELS = 16
-MIN_ROWWISE_VALUES = 2**16
+# Enough rows for a mean or a variance that only sets a starting point.
+STATISTICS_ROWS = 2000
+# Adam moves every weight by about its rate, so a step moves a unit in proportion to the length of
+# its input. However many inputs there are, a row is given at most the length of this many.
+MAX_SQUARED_LENGTH = 64
 
-
-@dataclass(frozen=True)
-class BlockSpec:
-    in_shape: Shape
-    width: int
-    activation: str = "relu"
-    batch_norm: bool = False
-    kernel: int = 3
-    pool: int = 2
+CONV_WIDTHS = [32, 64, 128, 256, 256]
+# Maps at least this many pixels across get 5×5 kernels.
+WIDE_KERNEL_SIDE = 12
 
 
-class Block(nn.Module):
-    """What families may ask of a block. Shapes leave out the batch axis."""
+class Dense(LinearBlock):
+    """A fully connected layer over the flattened input."""
 
-    linear: nn.Linear | nn.Conv2d
-    norm: nn.Module
-    out_shape: Shape
-    # Shape of a bias on the input side: one value per input, or one per channel.
-    in_bias_shape: Shape
-    # False where the linear map acts on features of the input, so that it has no way back.
-    linear_in_input = True
+    centre: Tensor
+    scale: Tensor
 
-    def __init__(self, spec: BlockSpec) -> None:
-        super().__init__()
-        self.spec = spec
-        self.in_shape = spec.in_shape
-        self.activation = ACTIVATIONS[spec.activation]
-
-    def pre_activation(self, x: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.activation.apply(self.pre_activation(x))
-
-    def pooled(self, x: Tensor, pooling: Pooling = hard_pool) -> tuple[Tensor, Unpool | None]:
-        """What enters the norm, and the way back through the pooling if the block pools."""
-        return self.linear(self.patches(x)), None
-
-    def what_where(self, x: Tensor, pooling: Pooling = hard_pool) -> tuple[Tensor, Unpool | None]:
-        """The code, and the way back through the pooling."""
-        return self(x), None
-
-    def transpose(self, code: Tensor, weight: Tensor, unpool: Unpool | None = None) -> Tensor:
-        """Map a code back to the input's shape, by the adjoint of the linear map with `weight`."""
-        raise NotImplementedError
-
-    def patches(self, x: Tensor, per_row: int | None = None) -> Tensor:
-        """The vectors that the linear map acts on, all or a random few of each row's.
-
-        This is how a dense method fits any block.
-        """
-        raise NotImplementedError
-
-    def initialise(self) -> None:
-        nn.init.xavier_uniform_(self.linear.weight)
-        if self.linear.bias is not None:
-            nn.init.zeros_(self.linear.bias)
-
-
-class Dense(Block):
     def __init__(self, spec: BlockSpec) -> None:
         super().__init__(spec)
-        self.linear = nn.Linear(math.prod(spec.in_shape), spec.width)
+        inputs = math.prod(spec.in_shape)
+        self.linear = nn.Linear(inputs, spec.width)
         self.norm = nn.BatchNorm1d(spec.width) if spec.batch_norm else nn.Identity()
         self.out_shape = (spec.width,)
-        self.in_bias_shape = spec.in_shape
         self.initialise()
+        # Batch norm already removes the input's offset and scale.
+        self.standardises = spec.standardise and not spec.batch_norm
+        if self.standardises:
+            self.register_buffer("centre", torch.zeros(inputs))
+            self.register_buffer("scale", torch.ones(()))
 
-    def pre_activation(self, x: Tensor) -> Tensor:
-        return self.norm(self.linear(x.flatten(1)))
+    def prepare(self, rows: Rows) -> None:
+        """Centre each input. The data is also scaled, as a whole, so that no input is inflated."""
+        if not self.standardises:
+            return
+        x = rows.spaced(STATISTICS_ROWS).tensor().flatten(1).double()
+        variances = x.var(0, correction=0)
+        self.centre.copy_(x.mean(0))
+        if self.spec.index == 0 and variances.any():
+            # How many inputs of equal variance the row amounts to.
+            effective_inputs = variances.sum().square() / variances.square().sum()
+            squared_length = effective_inputs.clamp_max(MAX_SQUARED_LENGTH)
+            self.scale.copy_((squared_length / variances.sum()).sqrt())
 
-    def transpose(self, code: Tensor, weight: Tensor, unpool: Unpool | None = None) -> Tensor:
-        return (code @ weight).unflatten(1, self.in_shape)
+    @property
+    def gain(self) -> Tensor | float:
+        return self.scale if self.standardises else 1.0
+
+    def standardise(self, vectors: Tensor) -> Tensor:
+        return (vectors - self.centre) * self.scale if self.standardises else vectors
+
+    def restore(self, vectors: Tensor) -> Tensor:
+        return vectors / self.scale + self.centre if self.standardises else vectors
 
     def patches(self, x: Tensor, per_row: int | None = None) -> Tensor:
-        return x.flatten(1)
+        return self.standardise(x.flatten(1))
+
+    def pre_activation(self, x: Tensor) -> Tensor:
+        return self.norm(self.linear(self.patches(x)))
+
+    def filters(self) -> Tensor | None:
+        return self.linear.weight.unflatten(1, self.in_shape)
 
 
-class Conv(Block):
+class Conv(LinearBlock):
+    """A convolution over the pixels of an image, or the steps of a signal, and max pooling."""
+
     def __init__(self, spec: BlockSpec) -> None:
         super().__init__(spec)
-        if len(spec.in_shape) != 3:
-            raise UserError("a convolution needs images; use net=mlp")
-        if spec.kernel % 2 == 0:
-            raise UserError(f"net.kernel must be odd, not {spec.kernel}")
-        channels, height, width = spec.in_shape
-        if min(height, width) < spec.pool:
-            raise UserError(
-                f"nothing is left of a {height}×{width} map after pooling by {spec.pool}; "
-                "use fewer net.widths or net.pool=1"
-            )
-        self.linear = nn.Conv2d(channels, spec.width, spec.kernel, padding=spec.kernel // 2)
-        self.norm = nn.BatchNorm2d(spec.width) if spec.batch_norm else nn.Identity()
-        self.out_shape = (spec.width, height // spec.pool, width // spec.pool)
-        self.in_bias_shape = (channels, 1, 1)
+        self.out_shape = pooled_shape(spec)
+        channels, axes = spec.in_shape[0], len(spec.in_shape) - 1
+        self.linear = convolution(axes, channels, spec.width, spec.kernel, spec.dilation)
+        self.norm = batch_norm(axes, spec.width) if spec.batch_norm else nn.Identity()
         self.initialise()
-        # Channels-last weights make the maps channels-last too, which about halves a step's time.
-        self.linear.weight.data = self.linear.weight.data.to(memory_format=torch.channels_last)
+        use_channels_last(self)
+
+    @classmethod
+    def layout(cls, net: NetConfig, shape: Shape) -> NetConfig:
+        side = min(shape[1:], default=0)
+        # Blocks that halve the maps while they are more than 2 pixels across.
+        widths = [width for k, width in enumerate(CONV_WIDTHS) if side >> k > 2]
+        if net.widths == "auto" and not widths:
+            net = net.but(widths=CONV_WIDTHS[:1], pool=1)
+        net = net.fill(widths=widths)
+        kernels = [5 if side >> k >= WIDE_KERNEL_SIDE else 3 for k in range(len(net.widths))]
+        return net.fill(kernel=kernels, pool=2, batch_norm=True, readout="top")
 
     def pre_activation(self, x: Tensor) -> Tensor:
-        z = self.linear(x)
-        return self.norm(max_pool(z, self.spec.pool) if self.spec.pool > 1 else z)
-
-    def pooled(self, x: Tensor, pooling: Pooling = hard_pool) -> tuple[Tensor, Unpool | None]:
-        return pooling(self.linear(x), self.spec.pool)
-
-    def what_where(self, x: Tensor, pooling: Pooling = hard_pool) -> tuple[Tensor, Unpool | None]:
-        what, unpool = self.pooled(x, pooling)
-        return self.activation.apply(self.norm(what)), unpool
-
-    def transpose(self, code: Tensor, weight: Tensor, unpool: Unpool | None = None) -> Tensor:
-        maps = unpool(code) if unpool else upsample(code, self.spec.pool, self.in_shape[1:])
-        return transposed_convolution(maps, weight)
+        return self.norm(self.pool_maps(self.linear(x)))
 
     def patches(self, x: Tensor, per_row: int | None = None) -> Tensor:
-        size, (_, height, width) = self.spec.kernel, self.in_shape
-        windows = F.pad(x, [size // 2] * 4).unfold(2, size, 1).unfold(3, size, 1).movedim(1, 3)
-        if per_row is None:
-            return windows.flatten(3).flatten(0, 2)
-        rows = torch.arange(len(x), device=x.device).repeat(per_row)
-        return windows[
-            rows, torch.randint_like(rows, height), torch.randint_like(rows, width)
-        ].flatten(1)
+        kernel, dilation = self.spec.kernel, self.spec.dilation
+        padded = F.pad(x, [kernel // 2 * dilation] * 2 * (x.dim() - 2))
+        return windows(padded, kernel, dilation, per_row)
+
+    def filters(self) -> Tensor | None:
+        return self.linear.weight
 
 
-def transposed_convolution(maps: Tensor, weight: Tensor) -> Tensor:
-    """Padded to keep the size.
+class Identity(Block):
+    """No parameters: the head sees the input itself, which makes the network a linear model."""
 
-    A CPU computes 16 output channels in the time of one. So for an image's few channels, each row
-    of the kernel gets channels of its own, and those are then shifted and added.
-    """
-    _, channels, size, _ = weight.shape
-    if channels * size > VECTOR_CHANNELS or not maps.is_cpu or maps.numel() < MIN_ROWWISE_VALUES:
-        return F.conv_transpose2d(maps, weight, padding=size // 2)
-    kernel_rows = weight.flatten(1, 2)[:, :, None].contiguous(memory_format=torch.channels_last)
-    parts = F.conv_transpose2d(maps, kernel_rows, padding=(0, size // 2)).flatten(2)
-    # Folding a column of the kernel is that sum.
-    return F.fold(parts, maps.shape[2:], (size, 1), padding=(size // 2, 0))
+    decodable = False
+
+    def __init__(self, spec: BlockSpec) -> None:
+        super().__init__(spec)
+        self.out_shape = spec.in_shape
+
+    @classmethod
+    def layout(cls, net: NetConfig, shape: Shape) -> NetConfig:
+        return super().layout(net.fill(widths=[1]).but(activation="linear"), shape)
+
+    def pre_activation(self, x: Tensor) -> Tensor:
+        return x
+
+
+def pooled_shape(spec: BlockSpec) -> Shape:
+    """The shape of a convolutional block's code; raises `UserError` where there is none."""
+    sides = spec.in_shape[1:]
+    if not sides:
+        raise UserError("a convolution needs images or signals; use net=mlp")
+    if spec.kernel % 2 == 0:
+        raise UserError(f"net.kernel must be odd, not {spec.kernel}")
+    if min(sides) < spec.pool:
+        raise UserError(
+            f"nothing is left of a map of {'×'.join(map(str, sides))} after pooling by "
+            f"{spec.pool}; use fewer net.widths or net.pool=1"
+        )
+    return (spec.width, *(side // spec.pool for side in sides))

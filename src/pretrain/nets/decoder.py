@@ -1,12 +1,13 @@
 """A decoder that mirrors a stack, block by block."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from pretrain.errors import UserError
-from pretrain.nets.blocks import Block
+from pretrain.nets.base import Block, LinearBlock, Shape, as_linear
 from pretrain.nets.pooling import Unpool
 from pretrain.nets.stack import Stack
 
@@ -16,15 +17,19 @@ class Mirror(nn.Module):
 
     def __init__(self, block: Block, tied: bool, kernel: int | None) -> None:
         super().__init__()
-        if not block.linear_in_input:
+        if not block.decodable:
             raise UserError("these blocks have no way back to decode by; use 'stages=[finetune]'")
+        if tied and not as_linear(block):
+            raise UserError(
+                "a tied decoder needs blocks with one weight matrix; use family.tied=false"
+            )
         # In a tuple, so that the block's parameters are not counted or saved as the decoder's.
         self._block = (block,)
-        self.bias = nn.Parameter(torch.zeros(block.in_bias_shape))
-        # An untied decoder starts as the transpose, so unrolling keeps what the block has learned.
-        weight = block.linear.weight.detach().clone()
-        if kernel and weight.dim() == 4:
-            weight = nn.init.xavier_uniform_(torch.empty(*weight.shape[:2], kernel, kernel))
+        self.bias = nn.Parameter(torch.zeros(_bias_shape(block)))
+        weight = block.decoder_weight()
+        if kernel and weight.dim() > 2:
+            window = [kernel] * (weight.dim() - 2)
+            weight = nn.init.xavier_uniform_(torch.empty(*weight.shape[:2], *window))
         self.own_weight = None if tied else nn.Parameter(weight)
 
     @property
@@ -33,16 +38,31 @@ class Mirror(nn.Module):
 
     @property
     def weight(self) -> Tensor:
-        return self.block.linear.weight if self.own_weight is None else self.own_weight
+        if self.own_weight is None:
+            return cast(LinearBlock, self.block).linear.weight
+        return self.own_weight
+
+    @property
+    def gain(self) -> Tensor | float:
+        """A tied decoder is the adjoint of the block's whole affine map, its scaling included."""
+        return self.block.gain if self.own_weight is None else 1.0
 
     def forward(self, code: Tensor, unpool: Unpool | None = None) -> Tensor:
         output = self.block.transpose(code, self.weight, unpool)
+        if isinstance(self.gain, Tensor):
+            output = output * self.gain
         return output + self.bias.to(output.dtype)
 
     @torch.no_grad()
     def start_at(self, mean: Tensor) -> None:
         """Set the bias so that an empty code decodes to `mean`, or to its average per channel."""
         self.bias.copy_(mean.sum_to_size(self.bias.shape) * self.bias.numel() / mean.numel())
+
+
+def _bias_shape(block: Block) -> Shape:
+    """One value for each channel of a map, and otherwise for each input."""
+    channels, *sides = block.in_shape
+    return (channels, *[1] * len(sides)) if block.keeps_maps else block.in_shape
 
 
 class Decoder(nn.Module):
@@ -81,7 +101,7 @@ class Decoder(nn.Module):
             before = learned[mirror.block]
             mirror.bias.copy_(before.bias)
             if mirror.own_weight is not None:
-                mirror.own_weight.copy_(before.weight)
+                mirror.own_weight.copy_(before.weight * before.gain)
             squashed = k and self.mirrors[k - 1].block.spec.activation == "sigmoid"
             was_last = mirror.block is earlier.mirrors[0].block
             if squashed and was_last and not logits and mirror.own_weight is not None:

@@ -34,10 +34,10 @@ def chance_like(probability: float | Tensor, x: Tensor) -> Tensor:
 
 
 def chance_patches(rate: float, x: Tensor, size: int) -> Tensor:
-    """Squares of a grid, chosen through all channels at once."""
-    count, _, height, width = x.shape
-    cells = chance(rate, (count, 1, math.ceil(height / size), math.ceil(width / size)), x.device)
-    return F.interpolate(cells, scale_factor=size)[..., :height, :width].to(x.dtype)
+    """Squares of an image or runs of a signal, on a grid, chosen through all channels at once."""
+    sides = x.shape[2:]
+    cells = chance(rate, (len(x), 1, *(math.ceil(side / size) for side in sides)), x.device)
+    return F.interpolate(cells, scale_factor=size)[..., *map(slice, sides)].to(x.dtype)
 
 
 def masked(x: Tensor, chosen: Tensor) -> Tensor:

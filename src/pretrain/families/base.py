@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pretrain.config.net import NetConfig
 from pretrain.config.schema import Section
 from pretrain.config.stages import StageName
-from pretrain.data.kinds import Preprocessing
+from pretrain.data.kinds import Inputs
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 from pretrain.families.common.span import Batch as Batch
@@ -49,9 +49,9 @@ class Family(nn.Module):
         self.notes: list[str] = []
 
     @classmethod
-    def default_net(cls, net: NetConfig, inputs: Preprocessing) -> NetConfig:
+    def default_net(cls, net: NetConfig, inputs: Inputs) -> NetConfig:
         """Return `net` with a value for each key that is `auto`."""
-        net = net.fill(block="conv" if len(inputs.shape) > 1 else "dense")
+        net = net.fill(block=inputs.default_block)
         return block_class(net.block).layout(net, inputs.shape)
 
     @classmethod

@@ -17,7 +17,7 @@ class ContractiveAutoencoder(Autoencoder):
 
     For `Dense` and `Conv` the Jacobian is exact, for any activation, pooling and padding; batch
     norm's statistics count as constants. For any other block the penalty is Hutchinson's unbiased
-    estimate, ‖vᵀ ∂f/∂x‖² for random signs v. Over several blocks, each block's own penalty is added.
+    estimate, ‖vᵀ ∂f/∂x‖² for random signs v. Over several blocks, their penalties are added.
     """
 
     class Settings(Autoencoder.Settings):

@@ -70,6 +70,9 @@ class KernelBlock(Dense):
             features = self.similarities(x.flatten(1)) @ self.inverse_root.double()
         return features.to(self.inverse_root.dtype)
 
+    def pre_activation(self, x: Tensor) -> Tensor:
+        return super().pre_activation(self.patches(x))
+
     def filters(self) -> Tensor | None:
         return None
 

@@ -44,7 +44,7 @@ class Block(nn.Module):
     decodable: ClassVar[bool] = True
     # What the rows are that `core` trains on, such as "patches"; see `core`.
     core_kind: ClassVar[str] = ""
-    # True where the block is exactly its core after its front end, so that every stage trains it so.
+    # True where the block is just its front end and its core, so that all stages train the core.
     core_is_whole: ClassVar[bool] = False
 
     def __init__(self, spec: BlockSpec) -> None:
@@ -93,7 +93,7 @@ class Block(nn.Module):
 
     @property
     def keeps_maps(self) -> bool:
-        """Whether maps enter and maps leave, over the steps of a signal or the pixels of an image."""
+        """Whether both input and code are maps, over a signal's steps or an image's pixels."""
         return len(self.in_shape) == len(self.out_shape) > 1
 
     @property

@@ -75,7 +75,7 @@ class Dense(LinearBlock):
         return self.standardise(x.flatten(1))
 
     def pre_activation(self, x: Tensor) -> Tensor:
-        return self.norm(self.linear(self.patches(x)))
+        return self.norm(self.linear(self.standardise(x.flatten(1))))
 
     def filters(self) -> Tensor | None:
         return self.linear.weight.unflatten(1, self.in_shape)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pretrain.data.kinds import Preprocessing
+from pretrain.data.kinds import Inputs
 from pretrain.data.rows import Rows
 from pretrain.nets.activations import UNBOUNDED, Bounds
 from pretrain.nets.base import Block
@@ -30,12 +30,12 @@ class Span:
     # How many classes there are; 1 for regression, or without a target.
     outputs: int = 1
     # The data's preprocessing, when the input is the data itself.
-    inputs: Preprocessing | None = None
+    inputs: Inputs | None = None
     # The block whose fixed front end gives the input, when `blocks` starts with that block's core.
     front: Block | None = None
 
     @classmethod
-    def over(cls, stack: Stack, block: int | None, inputs: Preprocessing, outputs: int) -> "Span":
+    def over(cls, stack: Stack, block: int | None, inputs: Inputs, outputs: int) -> "Span":
         """The span of one block, counted from 1, or with `block=None` of the whole stack."""
         start = block - 1 if block else 0
         blocks = stack.part(start, block)
@@ -56,6 +56,8 @@ class Span:
         """
         if self.front:
             return self.front.core_kind
+        if self.inputs:
+            return self.inputs.kind
         if self.start:
             return "code"
         return ("table", "signal", "image")[len(self.blocks.in_shape) - 1]

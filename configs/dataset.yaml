@@ -16,6 +16,7 @@ data:
   ignore: []
   kind: auto
   text: null
+  max_tokens: 256
   backbone: null
   header: true
   missing: []

@@ -7,4 +7,5 @@ elastic: 0.02
 crop: 0
 colour: 0
 cutout: 0
+gain: 0
 clean: 0.3

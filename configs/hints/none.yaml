@@ -6,4 +6,5 @@ elastic: 0
 crop: 0
 colour: 0
 cutout: 0
+gain: 0
 clean: 0

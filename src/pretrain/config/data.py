@@ -11,6 +11,7 @@ from pydantic import (
 
 from pretrain.config.schema import Auto, Fraction, Location, OneOrMore, Section, Text
 
+DEFAULT_TOKENS, MAX_TOKENS = 256, 4096
 LABEL_FILES = (".npy", ".csv", ".tsv", ".xlsx", ".parquet")
 
 
@@ -35,6 +36,7 @@ class Reading(Section):
 class DataConfig(Reading):
     label_file: Location | None = None
     text: Text | None = None
+    max_tokens: Annotated[int, Field(ge=2, le=MAX_TOKENS)] = DEFAULT_TOKENS
     backbone: Text | None = None
     name: str
     root: Location
@@ -64,7 +66,7 @@ class DataConfig(Reading):
 
 
 class HintsConfig(Section):
-    shift: Fraction
+    shift: Fraction | Auto
     rotate: Annotated[float, Field(ge=0, le=180)]
     scale: Fraction
     flip: bool | Auto
@@ -72,6 +74,7 @@ class HintsConfig(Section):
     crop: Fraction = 0
     colour: Fraction = 0
     cutout: Fraction = 0
+    gain: Fraction = 0
     clean: Fraction = 0
 
     @property

@@ -1,4 +1,4 @@
-"""Hints: random changes to a batch of images that leave their labels true."""
+"""Augmentation: random changes to images or signals that leave their labels true."""
 
 import math
 from functools import cache
@@ -12,6 +12,8 @@ from pretrain.config.data import HintsConfig
 
 # An elastic warp is a random sum of this many waves along each side, squared.
 WAVES = 3
+# What `hints.shift=auto` stands for wherever a shift is safe.
+DEFAULT_SHIFT = 0.1
 
 
 def augment_images(images: Tensor, hints: HintsConfig, generator: torch.Generator | None) -> Tensor:
@@ -39,12 +41,29 @@ def augment_images(images: Tensor, hints: HintsConfig, generator: torch.Generato
     return images
 
 
+def augment_signals(
+    signals: Tensor, hints: HintsConfig, generator: torch.Generator | None
+) -> Tensor:
+    """Shift, amplify and mask each row on its own draws. The share `clean` stays as it is."""
+    count, channels, steps = signals.shape
+    draws = signals.new_empty(4, count, 1, 1).uniform_(-1, 1, generator=generator)
+    chance, shift, gain, centre = draws
+    changed = chance >= 2 * hints.clean - 1
+    positions = torch.arange(steps, device=signals.device)
+    # Whole steps, since interpolating would dampen high frequencies. The ends are mirrored.
+    moved = positions + (shift * changed * float(hints.shift) * steps).round().long()
+    moved = (steps - 1 - (steps - 1 - moved.abs()).abs()).clamp(min=0)
+    signals = signals.gather(2, moved.expand(count, channels, steps))
+    kept = ((2 * positions + 1) / steps - 1 - centre).abs() >= hints.cutout * changed
+    return signals * (1 + gain * changed * hints.gain) * kept
+
+
 def _affine(images: Tensor, hints: HintsConfig, flips: Tensor, draws: Tensor) -> Tensor:
     """Where each pixel is read from, as (images, 2, 3)."""
     angle = draws[0] * math.radians(hints.rotate)
     zoom = 1 + draws[1] * hints.scale
     # Grid coordinates run from -1 to 1 on both axes, whatever their lengths.
-    reach: Tensor | float = 2 * hints.shift
+    reach: Tensor | float = 2 * float(hints.shift)
     if hints.crop:
         kept = 1 - hints.crop * draws[2].abs()
         zoom, reach = zoom / kept, reach + 1 - kept

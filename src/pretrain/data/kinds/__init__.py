@@ -8,7 +8,9 @@ import numpy as np
 from pretrain.config.data import DataConfig
 from pretrain.data.kinds.base import Inputs
 from pretrain.data.kinds.image import ImageInputs
+from pretrain.data.kinds.signal import SignalInputs
 from pretrain.data.kinds.table import TableInputs
+from pretrain.data.kinds.text import TextInputs
 from pretrain.data.readers.sources import Source
 from pretrain.errors import UserError
 
@@ -16,7 +18,12 @@ __all__ = ["Inputs", "fit_inputs", "parse_inputs"]
 
 Preprocessing = ImageInputs | TableInputs
 
-KINDS: dict[str, Any] = {"table": TableInputs, "image": ImageInputs}
+KINDS: dict[str, Any] = {
+    "table": TableInputs,
+    "image": ImageInputs,
+    "signal": SignalInputs,
+    "text": TextInputs,
+}
 
 
 def fit_inputs(
@@ -24,8 +31,10 @@ def fit_inputs(
 ) -> Inputs:
     """Choose the kind of `source`, and fit it on the rows at the positions `pool`."""
     kind = source.kind if config.kind == "auto" else config.kind
-    if kind not in KINDS:
-        raise UserError(f"{source.origin} cannot be read with data.kind={kind}")
+    if kind == "text" or "text" in columns.values():
+        return TextInputs.fit(source, columns, pool, config.max_tokens)
+    if kind == "image" and source.kind != "image":
+        raise UserError(f"{source.origin} is a table; save its images as an array or in a folder")
     return KINDS[kind].fit(source, columns, pool)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -41,6 +42,8 @@ class Inputs(Section):
 
     # How a report shows what `preview` returns.
     shown_as: ClassVar[Literal["cells", "pictures", "lines", "sentences"]] = "cells"
+    # Whether `values` are the user's own numbers, which a reconstruction or an export can use.
+    reads_values: ClassVar[bool] = True
 
     if TYPE_CHECKING:
         # Each kind has these two, as fields or as properties.
@@ -78,6 +81,20 @@ class Inputs(Section):
         return as_source(data, reading, like=self.form)
 
     @property
+    def names(self) -> list[str]:
+        """A name for each entry on the second axis of `values`."""
+        return [f"channel {k + 1}" for k in range(self.shape[0])]
+
+    @property
+    def quantities(self) -> int:
+        """How many of `names`, from the first on, are measured on a scale."""
+        return self.shape[0] if self.reads_values else 0
+
+    def unfamiliar(self, source: Source) -> dict[str, np.ndarray]:
+        """By column, which rows hold something that no training row did."""
+        return {}
+
+    @property
     def category_sizes(self) -> tuple[int, ...]:
         """The widths of the one-hot groups with which a prepared row ends."""
         return ()
@@ -111,6 +128,16 @@ class Inputs(Section):
 
 def flattened(x: Tensor) -> np.ndarray:
     return x.flatten(1).cpu().numpy()
+
+
+def constant(values: tuple[float, ...], device: torch.device) -> Tensor:
+    """As float64. Copied to a GPU once, since a copy for each batch would make the host wait."""
+    return torch.from_numpy(np.array(values)) if device.type == "cpu" else _copied(values, device)
+
+
+@lru_cache(maxsize=256)
+def _copied(values: tuple[float, ...], device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=torch.float64, device=device)
 
 
 def sample_for_fitting(rows: Rows) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pretrain.config.data import HintsConfig
-from pretrain.data.augmentation import augment_images
+from pretrain.data.augmentation import DEFAULT_SHIFT, augment_images
 from pretrain.data.kinds.base import Inputs, describe, sample_for_fitting
 from pretrain.data.readers.arrays import shape_text
 from pretrain.data.readers.sources import Form, Source
@@ -98,7 +98,11 @@ class ImageInputs(Inputs):
             raise UserError(
                 "a mirror image may have another label; if it cannot, set data.flips=true"
             )
-        return hints.but(flip=flips) if hints.flip == "auto" else hints
+        return hints.but(
+            shift=DEFAULT_SHIFT if hints.shift == "auto" else hints.shift,
+            flip=flips if hints.flip == "auto" else hints.flip,
+            gain=0,
+        )
 
     def augment(self, x: Tensor, hints: HintsConfig, generator: torch.Generator | None) -> Tensor:
         return augment_images(x, hints, generator)

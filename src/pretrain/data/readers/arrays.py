@@ -17,6 +17,8 @@ from pretrain.errors import UserError, one_line
 SUFFIXES = (".npy", ".npz")
 CHANNEL_COUNTS = (1, 3, 4)
 MAX_PIXELS = 256 * 256
+MIN_STEPS, MAX_STEPS = 4, 65_536
+MAX_CHANNELS = 512
 # A sparse matrix is made dense, which for this many values takes 2 GB.
 MAX_SPARSE_VALUES = 2**29
 # x_train, train_x, Xtest, val_labels and the like.
@@ -160,3 +162,13 @@ def arrange(
 def check_pixels(shape: Sequence[int], remedy: str) -> None:
     if shape[1] * shape[2] > MAX_PIXELS:
         raise UserError(f"images of {shape[1]}×{shape[2]} exceed {MAX_PIXELS:,} pixels; {remedy}")
+
+
+def check_signals(shape: Sequence[int], origin: str) -> None:
+    channels, steps = shape
+    if channels > MAX_CHANNELS or not MIN_STEPS <= steps <= MAX_STEPS:
+        raise UserError(
+            f"the signals of {origin} are {shape_text(shape)} (channels×steps), and the limits are "
+            f"{MAX_CHANNELS} channels and {MIN_STEPS} to {MAX_STEPS:,} steps; check data.layout, "
+            "or cut them into windows"
+        )

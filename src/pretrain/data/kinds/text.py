@@ -64,7 +64,7 @@ class TextInputs(Inputs):
 
     @property
     def default_block(self) -> str:
-        return "bag"
+        return "words"
 
     @classmethod
     def fit(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import dense, family, pretrained, rows
+from helpers import dense, family, pretrained, rows, total
 from scipy.sparse.csgraph import laplacian
 from scipy.special import log_softmax
 from sklearn.metrics import silhouette_score
@@ -17,6 +17,7 @@ def test_the_graph_is_scikit_learns_and_leaves_out_the_row_itself():
     x = torch.randn(700, 6).double()
     embedding = family("embedding", dense(6, 4), neighbours=7)
     embedding.prepare(rows(x))
+    total(embedding.train(), x)
     expected = NearestNeighbors(n_neighbors=7).fit(x.numpy()).kneighbors(return_distance=False)
     np.testing.assert_array_equal(embedding.graph, expected)
 
@@ -28,14 +29,50 @@ def test_neighbours_are_exact_at_any_size(rows, count):
     np.testing.assert_array_equal(nearest_neighbours(x, count), search.kneighbors()[1])
 
 
-def test_many_rows_find_their_neighbours_among_fewer(monkeypatch):
-    monkeypatch.setattr(module, "MAX_CANDIDATES", 50)
-    found = nearest_neighbours(torch.arange(200.0)[:, None], 2).sort().values
-    candidates = found.unique()
-    assert len(candidates) == 50
-    for row in (0, 77, 199):
-        distances = (candidates[candidates != row] - row).abs().sort().values
-        assert sorted((found[row] - row).abs().tolist()) == distances[:2].tolist()
+def test_many_rows_get_most_of_their_true_neighbours_and_the_same_each_time(monkeypatch):
+    monkeypatch.setattr(module, "EXACT_ROWS", 1000)
+    monkeypatch.setattr(module, "CELL_ROWS", 50)
+    x = torch.randn(5000, 6)
+    found = nearest_neighbours(x, 5)
+    true = NearestNeighbors(n_neighbors=5).fit(x.numpy()).kneighbors()[1]
+    assert (found.numpy()[:, :, None] == true[:, None]).any(2).mean() > 0.9
+    assert torch.equal(found, nearest_neighbours(x, 5))
+
+
+@pytest.mark.parametrize("exact_rows", [100, 10_000])
+def test_a_repeated_rows_neighbours_are_its_copies(exact_rows, monkeypatch):
+    monkeypatch.setattr(module, "EXACT_ROWS", exact_rows)
+    monkeypatch.setattr(module, "CELL_ROWS", 20)
+    x = torch.eye(3).repeat(300, 1)
+    found = nearest_neighbours(x, 4)
+    assert (x[found] == x[:, None]).all()
+    assert (found != torch.arange(900)[:, None]).all()
+
+
+def test_the_first_graph_is_built_once_for_the_same_rows_and_not_on_resuming(monkeypatch):
+    built = []
+    monkeypatch.setattr(module, "_graphs", {})
+    monkeypatch.setattr(
+        module, "nearest_neighbours", lambda *given: built.append(1) or nearest_neighbours(*given)
+    )
+
+    def graph_after_a_step(x, restored=None):
+        embedding = family("embedding", dense(6, 4), neighbours=3).train()
+        embedding.prepare(rows(x))
+        if restored is not None:
+            embedding.graph = restored
+        total(embedding, x)
+        return embedding.graph
+
+    x = torch.randn(40, 6).double()
+    first = graph_after_a_step(x)
+    expected = first.clone()
+    # A rebuild writes in place, and must leave the shared graph as it was.
+    first.zero_()
+    assert torch.equal(graph_after_a_step(x), expected)
+    graph_after_a_step(x.square(), restored=expected)
+    assert len(built) == 1
+    assert not torch.equal(graph_after_a_step(x.square()), expected)
 
 
 def test_a_rebuilt_graph_is_of_the_learned_projections():

@@ -13,7 +13,7 @@ from pretrain.data.augmentation import NO_HINTS, augment_images
 from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Family, Span, Terms
 from pretrain.families.common.likelihood import exact, full_precision
-from pretrain.families.common.neighbours import nearest_neighbours, principal_coordinates
+from pretrain.families.common.neighbours import input_graph, nearest_neighbours
 from pretrain.nets.noise import chance, chance_like, chance_patches, masked
 
 PATCHES_PER_SIDE = 3
@@ -86,9 +86,6 @@ class Embedding(Family):
 
     def prepare(self, rows: Rows) -> None:
         self.clean = rows
-        if self.settings.neighbours:
-            points = rows.map(principal_coordinates(rows)).tensor()
-            self.graph = nearest_neighbours(points, self.settings.neighbours)
 
     @property
     def replayable(self) -> bool:
@@ -103,12 +100,17 @@ class Embedding(Family):
         assert self.clean is not None
         points = self.clean.map(self.project).tensor()
         points = F.normalize(points) if self.settings.loss == "contrastive" else points
-        self.graph.copy_(nearest_neighbours(points, self.settings.neighbours))
+        graph = nearest_neighbours(points, self.settings.neighbours)
+        self.graph.resize_as_(graph).copy_(graph)
 
     def partners(self, index: Tensor) -> Tensor:
         # Rows held out for validation are not in the graph.
-        if not (self.training and self.graph.numel()):
+        if not (self.training and self.settings.neighbours):
             return index
+        if not self.graph.numel():
+            # Built only now, because a resumed stage gets its graph from the checkpoint.
+            assert self.clean is not None
+            self.graph = input_graph(self.clean, self.settings.neighbours).to(index.device)
         column = torch.randint(self.graph.shape[1], index.shape, device=index.device)
         own = chance(self.settings.own_share, index.shape, index.device)
         return torch.where(own > 0, index, self.graph[index, column])

@@ -40,6 +40,8 @@ class Family(nn.Module):
     loss_measures_fit: ClassVar[bool] = True
     # True where, in `joint`, `predict` takes the place of the network in the supervised loss.
     owns_head: ClassVar[bool] = False
+    # True where only blocks with one weight matrix will do, so that `net=auto` chooses those.
+    needs_one_matrix: ClassVar[bool] = False
 
     def __init__(self, span: Span, settings: Any) -> None:
         super().__init__()
@@ -51,8 +53,17 @@ class Family(nn.Module):
     @classmethod
     def default_net(cls, net: NetConfig, inputs: Inputs) -> NetConfig:
         """Return `net` with a value for each key that is `auto`."""
-        net = net.fill(block=inputs.default_block)
+        if inputs.kind == "text" and net.block == "dense":
+            net = net.but(block="words")
+        net = net.fill(block=cls.default_block(net, inputs))
         return block_class(net.block).layout(net, inputs.shape)
+
+    @classmethod
+    def default_block(cls, net: NetConfig, inputs: Inputs) -> str:
+        """What `net.block=auto` stands for. Widths, kernels or pools alone mean plain blocks."""
+        laid_out = any(value != "auto" for value in (net.widths, net.kernel, net.pool))
+        needs_plain = laid_out or cls.needs_one_matrix
+        return "conv" if inputs.default_block == "resnet" and needs_plain else inputs.default_block
 
     @classmethod
     def for_stage(cls, stage: StageName, span: Span, settings: Any) -> "Family":

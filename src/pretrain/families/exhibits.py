@@ -33,6 +33,18 @@ class Series:
     quantity: str
 
 
-Exhibit = Pictures | Histogram | Series
+Tree = str | tuple["Tree", "Tree"]
+
+
+@dataclass(frozen=True)
+class Trees:
+    """Binary trees whose leaves are tokens."""
+
+    title: str
+    caption: str
+    trees: list[Tree]
+
+
+Exhibit = Pictures | Histogram | Series | Trees
 # How many images a row of pictures has.
 ACROSS = 10

@@ -22,6 +22,8 @@ MAX_VALUES = 2**26
 class OneBlock(Family):
     """An objective for a single block. Over a whole stack, plain reconstruction takes its place."""
 
+    needs_one_matrix = True
+
     def __init__(self, span: Span, settings: Any) -> None:
         _check_one_matrix(span.blocks.blocks[0])
         super().__init__(span, settings)
@@ -56,7 +58,12 @@ class OneBlock(Family):
     def signed_units(self) -> int:
         """How many signed features fit: under a rectifier each takes two units, +w and −w."""
         units = len(self.block.linear.weight)
-        return math.ceil(units / 2) if self.block.activation.rectifies else units
+        return math.ceil(units / 2) if self.pairs_units else units
+
+    @property
+    def pairs_units(self) -> bool:
+        # A wide block keeps both signs of each atom by itself.
+        return self.block.activation.rectifies and self.span.kind != "patches"
 
     @property
     def whole_rows(self) -> bool:
@@ -75,7 +82,7 @@ class OneBlock(Family):
     def fill_block(self, weight: Tensor, mean: Tensor) -> None:
         """Make the block compute weight · (x − mean). Units left over keep their random weights."""
         linear = self.block.linear
-        if self.block.activation.rectifies:
+        if self.pairs_units:
             weight = torch.stack([weight, -weight], dim=1).flatten(0, 1)
         units, *unit_shape = linear.weight.shape
         weight = weight[:units]

@@ -30,6 +30,8 @@ class BlockSpec:
     standardise: bool = False
     # How many blocks lie below this one.
     index: int = 0
+    # How many token ids there are, where the input is text; otherwise 0.
+    vocabulary: int = 0
 
 
 class Block(nn.Module):

@@ -37,6 +37,8 @@ class Dense(LinearBlock):
 
     def __init__(self, spec: BlockSpec) -> None:
         super().__init__(spec)
+        if spec.vocabulary:
+            raise UserError("a dense block cannot read token ids; use net=words")
         inputs = math.prod(spec.in_shape)
         self.linear = nn.Linear(inputs, spec.width)
         self.norm = nn.BatchNorm1d(spec.width) if spec.batch_norm else nn.Identity()

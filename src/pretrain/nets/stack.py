@@ -18,6 +18,10 @@ from pretrain.seeding import seeded
 BLOCKS = {
     "dense": "pretrain.nets.blocks.Dense",
     "conv": "pretrain.nets.blocks.Conv",
+    "resnet": "pretrain.nets.residual.Residual",
+    "wide": "pretrain.nets.wide.Wide",
+    "wide_signal": "pretrain.nets.wide_signal.WideSignal",
+    "words": "pretrain.nets.words.BagOfWords",
     "identity": "pretrain.nets.blocks.Identity",
     "transformer": "pretrain.nets.transformer.Transformer",
     "recursive": "pretrain.nets.recursive.Recursive",
@@ -137,10 +141,13 @@ def block_class(name: str) -> type[Block]:
     return locate(BLOCKS.get(name, name), Block)
 
 
-def build_stack(net: NetConfig, shape: Shape, seed: int) -> Stack:
-    """The stack for input rows of `shape`, each block initialised from a stream of its own."""
+def build_stack(net: NetConfig, shape: Shape, seed: int, vocabulary: int = 0) -> Stack:
+    """The stack for input rows of `shape`, which are token ids if there is a `vocabulary`.
+
+    Each block is initialised from a random stream of its own.
+    """
+    net = block_class(net.block).layout(net, shape)
     kind = block_class(net.block)
-    net = kind.layout(net, shape)
     assert net.widths != "auto" and net.batch_norm != "auto" and net.readout != "auto"
     depth = len(net.widths)
     activations = _per_block("activation", net.activation, depth + len(net.dense))
@@ -155,6 +162,7 @@ def build_stack(net: NetConfig, shape: Shape, seed: int) -> Stack:
             net.batch_norm,
             standardise=net.standardise,
             index=k,
+            vocabulary=0 if k else vocabulary,
             **window,
         )
         try:

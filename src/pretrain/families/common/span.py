@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pretrain.data.kinds import Inputs
 from pretrain.data.rows import Rows
+from pretrain.errors import UserError
 from pretrain.nets.activations import UNBOUNDED, Bounds
 from pretrain.nets.base import Block
 from pretrain.nets.noise import chance_like
@@ -40,7 +41,12 @@ class Span:
         start = block - 1 if block else 0
         blocks = stack.part(start, block)
         first, *rest = blocks
-        if first.core and (block or first.core_is_whole):
+        if first.core:
+            if not (block or first.core_is_whole):
+                raise UserError(
+                    f"these blocks learn one at a time, from their {first.core_kind}; "
+                    "use 'stages=[layerwise,probe]'"
+                )
             blocks = Stack([first.core, *rest], stack.readout)
             return cls(blocks, UNBOUNDED, start, outputs=outputs, front=first)
         if start:

@@ -7,6 +7,9 @@ net:
   batch_norm: auto
   kernel: auto
   pool: 2
+  dilation: 1
+  standardise: false
+  readout: top
 
 layerwise: &pretraining
   epochs: auto

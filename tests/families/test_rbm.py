@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, dense, family, minimise, pretrained, total
+from helpers import QUICK, dense, family, minimise, pretrained, rows, total
 from scipy.stats import chisquare
 from sklearn.neural_network import BernoulliRBM
 
@@ -56,19 +56,37 @@ def test_gibbs_sampling_reaches_the_models_distribution(activation, categories):
 
 @pytest.mark.parametrize(("settings", "calls"), [({"steps": 30}, 1), ({"persistent": True}, 30)])
 def test_a_long_or_persistent_chain_gives_the_likelihoods_gradient(settings, calls):
-    rbm, rows = machine(4, 3, **settings), torch.tensor([3, 5, 5, 12])
+    rbm, seen = machine(4, 3, **settings), torch.tensor([3, 5, 5, 12])
     parameters = [*rbm.block.parameters(), *rbm.parameters()]
-    exact = torch.autograd.grad(-marginal(rbm, states(4))[rows].log().mean(), parameters)
-    losses = [total(rbm, states(4)[rows].repeat(10_000, 1)) for _ in range(calls)]
+    exact = torch.autograd.grad(-marginal(rbm, states(4))[seen].log().mean(), parameters)
+    losses = [total(rbm, states(4)[seen].repeat(10_000, 1)) for _ in range(calls)]
     torch.testing.assert_close(
         torch.autograd.grad(losses[-1], parameters), exact, atol=0.01, rtol=0
     )
 
 
+def test_a_block_that_standardises_is_the_machine_with_that_folded_into_its_weights():
+    x = states(4)[[3, 5, 5, 12]]
+    block = dense(4, 3, activation="sigmoid", standardise=True)
+    block.prepare(rows(x))
+    rbm, plain = family("rbm", block, (0, 1), steps=30), machine(4, 3)
+    with torch.no_grad():
+        plain.weight.copy_(rbm.weight * rbm.block.gain)
+        plain.block.linear.bias.copy_(-plain.weight @ x.mean(0))
+        plain.visible_bias.copy_(rbm.visible_bias)
+    assert rbm.block.gain != 1
+    torch.testing.assert_close(rbm.reconstruct(x), plain.reconstruct(x))
+    likelihood = (-free_energy(rbm, states(4))).log_softmax(0)
+    torch.testing.assert_close(likelihood.exp(), marginal(plain, states(4)))
+    exact = torch.autograd.grad(-likelihood[[3, 5, 5, 12]].mean(), rbm.weight)
+    sampled = torch.autograd.grad(total(rbm, x.repeat(10_000, 1)), rbm.weight)
+    torch.testing.assert_close(sampled, exact, atol=0.02, rtol=0)
+
+
 def test_training_puts_the_probability_on_the_data():
-    rbm, rows = machine(4, 3, spread=0.1), torch.tensor([3, 12])
-    minimise(rbm, states(4)[rows].repeat(100, 1), steps=400, lr=0.1)
-    assert marginal(rbm, states(4))[rows].sum() > 0.9
+    rbm, seen = machine(4, 3, spread=0.1), torch.tensor([3, 12])
+    minimise(rbm, states(4)[seen].repeat(100, 1), steps=400, lr=0.1)
+    assert marginal(rbm, states(4))[seen].sum() > 0.9
 
 
 def test_the_code_is_scikit_learns_transform():

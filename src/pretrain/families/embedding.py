@@ -1,6 +1,7 @@
 """Semi-supervised embedding: neighbours, and views of one row, get similar codes."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import torch
@@ -8,30 +9,42 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pretrain.config.data import NO_HINTS
 from pretrain.config.schema import Auto, Fraction
-from pretrain.data.augmentation import NO_HINTS, augment_images
+from pretrain.data.augmentation import augment_images
 from pretrain.data.rows import Rows
+from pretrain.errors import UserError
 from pretrain.families.base import Batch, Family, Span, Terms
 from pretrain.families.common.likelihood import exact, full_precision
 from pretrain.families.common.neighbours import input_graph, nearest_neighbours
 from pretrain.nets.noise import chance, chance_like, chance_patches, masked
 
 PATCHES_PER_SIDE = 3
-# What each `auto` stands for. Photographs that are near in pixels share a background more often
-# than a subject, so they are paired with views of themselves.
-USUAL = {
-    # key: on other input, on grey images, on colour images
-    "neighbours": (5, 15, 0),
-    "noise": (0.1, 0.1, 0.0),
-    "temperature": (0.5, 0.5, 0.2),
-    "hidden": (0, 256, 256),
-    "crop": (0.0, 0.0, 0.5),
-    "colour": (0.0, 0.0, 0.5),
+# What each `auto` stands for, by the kind of input.
+ROWS = {"neighbours": 5, "noise": 0.1, "temperature": 0.5, "hidden": 0, "crop": 0.0, "colour": 0.0}
+GREY_IMAGES = ROWS | {"neighbours": 15, "hidden": 256}
+# Photographs that are near in pixels share a background more often than a subject, so they are
+# paired with views of themselves.
+COLOUR_IMAGES = {
+    "neighbours": 0,
+    "noise": 0.0,
+    "temperature": 0.2,
+    "hidden": 256,
+    "crop": 0.5,
+    "colour": 0.5,
 }
+# Distances between token ids mean nothing, so a sentence is paired with itself, less some words.
+SENTENCES = ROWS | {"neighbours": 0, "noise": 0.3}
+
+
+def defaults_for(span: Span) -> Mapping[str, float]:
+    if span.kind == "image":
+        return GREY_IMAGES if span.blocks.in_shape[0] == 1 else COLOUR_IMAGES
+    return SENTENCES if span.kind in ("text", "words") else ROWS
 
 
 class Embedding(Family):
-    """Each row is paired with a neighbour or with itself, both hinted and masked anew.
+    """Each row is paired with a neighbour or with itself, both augmented and masked anew.
 
     margin       ‖fᵢ − fⱼ‖² for a pair, max(0, m − ‖fᵢ − fₖ‖)² for a random k (Weston et al. 2008);
     contrastive  the cross-entropy of finding the partner in the batch by cosine (Chen et al. 2020).
@@ -56,12 +69,15 @@ class Embedding(Family):
     graph: Tensor
 
     def __init__(self, span: Span, settings: Any) -> None:
-        shape = span.blocks.in_shape
-        kind = min(shape[0], 2) if span.start == 0 and len(shape) == 3 else 0
-        left_open = [key for key in USUAL if getattr(settings, key) == "auto"]
-        settings = settings.but(**{key: USUAL[key][kind] for key in left_open})
+        if span.kind == "patches":
+            raise UserError(
+                "neighbours are whole rows, and this block trains on patches; "
+                "use 'stages=[unrolled,finetune]'"
+            )
+        defaults = defaults_for(span)
+        settings = settings.but(**{k: defaults[k] for k in ROWS if getattr(settings, k) == "auto"})
         super().__init__(span, settings)
-        width, layers = math.prod(span.blocks.out_shape), []
+        width, layers = span.blocks.feature_count, []
         if settings.hidden:
             # The loss then throws away detail here, rather than in the top block.
             layers = [nn.Linear(width, settings.hidden), nn.BatchNorm1d(settings.hidden), nn.ReLU()]
@@ -80,8 +96,8 @@ class Embedding(Family):
         return 1
 
     def project(self, x: Tensor) -> Tensor:
-        """With a mean squared length of 1."""
-        projected = self.projection(self.span.blocks(x).flatten(1))
+        """The projection of each row's code, scaled to a mean squared length of 1."""
+        projected = self.projection(self.span.blocks.features(x))
         return full_precision(projected) / math.sqrt(self.settings.projection)
 
     def prepare(self, rows: Rows) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import torch
 from pydantic import Field, NonNegativeFloat
@@ -13,7 +13,7 @@ from pretrain.config.stages import StageName
 from pretrain.errors import UserError
 from pretrain.families.base import Batch, Family, Span, Terms
 from pretrain.families.common.likelihood import full_precision
-from pretrain.nets.blocks import Block, BlockSpec, Dense
+from pretrain.nets.blocks import BlockSpec, Dense, LinearBlock
 
 
 class Ladder(Family):
@@ -36,6 +36,8 @@ class Ladder(Family):
             raise UserError(
                 "the ladder is dense and normalised; use net.block=dense net.batch_norm=true"
             )
+        if span.blocks.readout != "top":
+            raise UserError("the ladder classifies from its top layer; use net.readout=top")
         self.top = Dense(BlockSpec(span.blocks.out_shape, span.outputs, "linear", batch_norm=True))
         widths = [math.prod(span.blocks.in_shape), *(layer.out_shape[0] for layer in self.layers)]
         self.down = nn.ModuleList(
@@ -52,8 +54,8 @@ class Ladder(Family):
         return cls(span, settings)
 
     @property
-    def layers(self) -> tuple[Block, ...]:
-        return (*self.span.blocks, self.top)
+    def layers(self) -> tuple[LinearBlock, ...]:
+        return cast(tuple[LinearBlock, ...], (*self.span.blocks, self.top))
 
     @property
     def elements(self) -> int:
@@ -80,8 +82,10 @@ class Ladder(Family):
             if layer.training and not noisy:
                 norm.running_mean.lerp_(mean.detach(), norm.momentum)
                 norm.running_var.lerp_(variance.detach(), norm.momentum)
-            statistics.append((mean, (variance + norm.eps).sqrt()))
-            zs.append(z := perturbed((pre - mean) / statistics[-1][1]))
+            std = (variance + norm.eps).sqrt()
+            z = perturbed((pre - mean) / std)
+            statistics.append((mean, std))
+            zs.append(z)
             scale = norm.weight.detach() if layer.spec.activation == "relu" else norm.weight
             h = layer.activation.apply(torch.addcmul(norm.bias, z, scale))
         return zs, statistics, h

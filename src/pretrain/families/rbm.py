@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from pretrain.errors import UserError
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Span, Terms
-from pretrain.families.common.likelihood import LikelihoodName, exact, full_precision
+from pretrain.families.common.likelihood import LikelihoodName, full_precision
 from pretrain.families.one_block import OneBlock
 from pretrain.nets.activations import softplus
 from pretrain.nets.noise import chance_like
@@ -55,15 +55,15 @@ class RestrictedBoltzmannMachine(OneBlock, Autoencoder):
         )
 
     def hidden_input(self, visible: Tensor) -> Tensor:
-        return full_precision(F.linear(visible, self.weight, self.block.linear.bias))
+        inputs = self.block.standardise(visible)
+        return full_precision(F.linear(inputs, self.weight, self.block.linear.bias))
 
     def visible_input(self, hidden: Tensor) -> Tensor:
-        return full_precision(hidden @ self.weight) + self.visible_bias
+        return full_precision((hidden * self.block.gain) @ self.weight) + self.visible_bias
 
     def free_energy(self, visible: Tensor, hidden_input: Tensor) -> Tensor:
         from_hidden = softplus(hidden_input) if self.binary else hidden_input.square() / 2
-        with exact():
-            from_visible = self.likelihood.energy(visible) - visible @ self.visible_bias
+        from_visible = self.likelihood.energy(visible) - (visible * self.visible_bias).sum(1)
         return from_visible - from_hidden.sum(1)
 
     @torch.no_grad()
@@ -82,28 +82,56 @@ class RestrictedBoltzmannMachine(OneBlock, Autoencoder):
         return visible
 
     def loss(self, batch: Batch) -> Terms:
-        data = self.vectors(batch.x)
-        persists = self.settings.persistent and self.training
         with torch.no_grad():
-            if not (persists and len(self.chain)):
-                start = self.draw_hidden(self.hidden_input(data))
-                self.chain = start if persists else self.chain
-            fantasy = self.gibbs(self.chain if persists else start, self.settings.steps)
-        # One product serves both, and one more gives the whole gradient.
+            data = self.block.restore(self.vectors(batch.x))
+            from_data = self.hidden_input(data)
+            persists = self.settings.persistent and self.training
+            start = self.chain if persists and len(self.chain) else self.draw_hidden(from_data)
+            fantasy = self.gibbs(start, self.settings.steps)
+            from_fantasy = self.hidden_input(fantasy)
+            if persists:
+                self.chain.resize_as_(start).copy_(self.draw_hidden(from_fantasy))
         both = torch.cat([data, fantasy])
-        hidden_input = self.hidden_input(both)
-        if persists:
-            self.chain.copy_(self.draw_hidden(hidden_input[len(data) :]))
+        hidden_input = _KnownLinear.apply(
+            torch.cat([from_data, from_fantasy]),
+            self.block.standardise(both),
+            self.weight,
+            self.block.linear.bias,
+        )
         of_data, of_fantasy = self.free_energy(both, hidden_input).view(2, -1).mean(1)
         return {"free_energy_gap": of_data - of_fantasy}
 
-    def rebuild(self, vectors: Tensor) -> Tensor:
-        hidden = self.block.activation.apply(self.hidden_input(vectors))
+    def mean_field(self, visible: Tensor) -> Tensor:
+        """The expected visible units, given the expected hidden ones."""
+        hidden = self.block.activation.apply(self.hidden_input(visible))
         return self.likelihood.expected(self.visible_input(hidden))
+
+    def rebuild(self, vectors: Tensor) -> Tensor:
+        return self.block.standardise(self.mean_field(self.block.restore(vectors)))
 
     def sample(self, count: int) -> Tensor:
         start = self.likelihood.draw(self.visible_bias.expand(count, -1))
         if not self.whole_rows:
             raise UserError("this model describes patches, not images; train it with net=mlp")
         visible = self.gibbs(self.draw_hidden(self.hidden_input(start)), SAMPLING_STEPS)
-        return self.rebuild(visible).view(count, *self.block.in_shape)
+        return self.mean_field(visible).view(count, *self.block.in_shape)
+
+
+class _KnownLinear(torch.autograd.Function):
+    """The output of a linear map that sampling has already computed, with that map's gradient.
+
+    This saves computing it again, and one product gives the gradient for data and chain together.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, output: Tensor, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        device = "cuda" if inputs.is_cuda else "cpu"
+        if torch.is_autocast_enabled(device):
+            inputs = inputs.to(torch.get_autocast_dtype(device))
+        ctx.save_for_backward(inputs)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (inputs,) = ctx.saved_tensors
+        return None, None, gradient.to(inputs.dtype).T @ inputs, gradient.sum(0)

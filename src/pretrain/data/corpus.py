@@ -13,11 +13,8 @@ from pretrain.config.data import DataConfig
 from pretrain.data.columns import Kind
 from pretrain.data.dataset import Dataset, SharedPool, Split
 from pretrain.data.holdout import Splitter
-from pretrain.data.kinds import Preprocessing
-from pretrain.data.kinds.image import ImageInputs, check_finite
-from pretrain.data.kinds.table import TableInputs
+from pretrain.data.kinds import Preprocessing, fit_inputs
 from pretrain.data.readers.sources import Source
-from pretrain.data.readers.table import Table
 from pretrain.data.rows import Rows
 from pretrain.digests import digest_of
 from pretrain.errors import UserError
@@ -174,11 +171,7 @@ class Corpus:
         return Encoded(preprocessing, values, [note for s in sources for note in s.notes])
 
     def _fit(self, pool: np.ndarray) -> Preprocessing:
-        source = self.sources[0]
-        if isinstance(source.inputs, Table) or source.inputs.ndim == 2:
-            return TableInputs.fit(source, self.columns, pool)
-        check_finite(source.inputs, source.origin)
-        return ImageInputs.fit(Rows(source.inputs).select(torch.from_numpy(pool)))
+        return fit_inputs(self.sources[0], self.config, self.columns, pool)
 
     def _dataset(
         self,

@@ -1,8 +1,6 @@
 """Reading the data that a config asks for: its inputs, labels and groups."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,8 +13,9 @@ from pretrain.data.dataset import Dataset
 from pretrain.data.fingerprints import fingerprint
 from pretrain.data.holdout import join_units
 from pretrain.data.kinds.table import TableInputs
+from pretrain.data.near_duplicates import near_duplicates
 from pretrain.data.readers.named import load_named
-from pretrain.data.readers.sources import Source, from_arrays, read_arrays, read_source
+from pretrain.data.readers.sources import Source, read_sources
 from pretrain.data.readers.table import Table
 from pretrain.data.targets import read_targets
 from pretrain.errors import UserError
@@ -32,17 +31,9 @@ def load_corpus(
     config: DataConfig, source: Source | None = None, inherited: Inherited | None = None
 ) -> Corpus:
     """All the rows of `source` if it is given, or else of `data.path` or the named set."""
-    if source is None:
-        if config.path is None:
-            return _named_corpus(config, inherited)
-        shape = inherited.preprocessing.shape if inherited else None
-        source = read_source(config.path, config, shape)
-    sources = [source]
-    if config.test_path:
-        shape = None if isinstance(source.inputs, Table) else source.inputs.shape[1:]
-        sources.append(read_source(config.test_path, config, shape))
-    if config.target and config.target.lower().endswith(".npy"):
-        sources, config = [_with_label_file(sources, config)], config.but(target="y")
+    if source is None and config.path is None:
+        return _named_corpus(config, inherited)
+    sources = read_sources(config, source, inherited.preprocessing.form if inherited else None)
     return _own_corpus(sources, config, inherited)
 
 
@@ -67,7 +58,7 @@ def _own_corpus(
 ) -> Corpus:
     first = sources[0]
     notes: list[str] = []
-    target = config.target or first.default_target
+    target = config.target_column or first.default_target
     roles = [first.annotations.find(name) for name in (target, config.group, config.time) if name]
     columns = _input_columns(first, config, roles, inherited, notes)
     tables, total = [source.annotations for source in sources], sum(map(len, sources))
@@ -82,19 +73,12 @@ def _own_corpus(
 
     prints = np.concatenate([fingerprint(source, columns) for source in sources])
     keys = np.stack([prints, *_groups(tables, config.group, prints)])
-    units = join_units(np.arange(total) if config.split_identical else prints, *keys[1:])
+    copies = [np.arange(total)] if config.split_identical else [prints, near_duplicates(sources)]
+    units = join_units(*copies, *keys[1:])
     notes = [*first.notes, *notes, *(note for source in sources[1:] for note in source.notes)]
-    return Corpus(config, sources, columns, targets, classes, keys, units, inherited, notes)
-
-
-def _with_label_file(sources: list[Source], config: DataConfig) -> Source:
-    """A .npy file holds one array, so its labels come in another."""
-    source, path = sources[0], Path(str(config.target))
-    if len(sources) > 1 or isinstance(source.inputs, Table) or not path.is_file():
-        raise UserError(f"{path} must be a file of labels for one array; or put X and y in a .npz")
-    labels = {"y": next(iter(read_arrays(path).values()))}
-    annotations = from_arrays(source.inputs, labels, path.name, "channels_first").annotations
-    return replace(source, annotations=annotations)
+    warnings = [warning for source in sources for warning in source.warnings]
+    parts = config, sources, columns, targets, classes, keys, units, inherited
+    return Corpus(*parts, notes, warnings)
 
 
 def _input_columns(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pretrain.config.data import HintsConfig
 from pretrain.data.augmentation import DEFAULT_SHIFT, augment_images
-from pretrain.data.kinds.base import Inputs, describe, sample_for_fitting
+from pretrain.data.kinds.base import Inputs, constant, describe
 from pretrain.data.readers.arrays import shape_text
 from pretrain.data.readers.sources import Form, Source
 from pretrain.data.readers.table import Table
@@ -18,38 +18,48 @@ from pretrain.errors import UserError
 
 # Smaller images leave a residual network too little to pool.
 PHOTOGRAPH_SIDE = 24
+# A channel is nearly flat if its standard deviation is below this share of the brightest pixel.
+MIN_CONTRAST = 0.03
+# The axes over which a channel's statistics are taken.
+PIXELS = (0, 2, 3)
+FITTED_ROWS = 2000
 
 
 class ImageInputs(Inputs):
-    """(pixel − offset) / scale, alike for every pixel."""
+    """(pixel − offset) / scale, with one offset and scale for all channels or one for each."""
 
     kind: Literal["image", "images"] = "image"
     shape: tuple[int, ...]
-    offset: float = 0
-    scale: float
+    offset: float | list[float] = 0.0
+    scale: float | list[float]
     bounds: tuple[float, float] = (0, 1)
-    # Whether image files of any depth are brought to 8 bits as they are read.
+    # How image files are read: see `Form`.
+    white: Literal[1, 255, 65535] | None = 255
     eight_bit: bool = False
 
     shown_as = "pictures"
 
     @classmethod
-    def fit(cls, source: Source, columns: Mapping[str, Any] = {}, train: Any = None) -> Self:
-        """Pixels that are never negative go to [0, 1]; others are standardised."""
-        if isinstance(source, Rows):
-            rows = source
-        else:
-            check_finite(source.inputs, source.origin)
-            rows = Rows(source.inputs).select(torch.from_numpy(train))
-        shape = tuple(rows.values.shape[1:])
-        extremes = torch.cat([torch.stack(x.aminmax()) for x in rows.chunks()])
-        low, high = extremes.min().item(), extremes.max().item()
-        if low >= 0:
-            return cls(shape=shape, scale=high or 1)
-        spread, mean = (s.item() for s in torch.std_mean(sample_for_fitting(rows).double()))
-        spread = spread or 1
-        bounds = (min(-1, (low - mean) / spread), (high - mean) / spread)
-        return cls(shape=shape, offset=mean, scale=spread, bounds=bounds)
+    def fit(cls, source: Source, columns: Mapping[str, Any], train: np.ndarray) -> Self:
+        """Divide by the brightest pixel, or else standardise each channel.
+
+        Dividing will not do if a pixel is negative, or if a channel would be left nearly flat,
+        as it is beside a hot pixel or a much brighter band.
+        """
+        assert isinstance(source.inputs, np.ndarray)
+        check_finite(source.inputs, source.origin)
+        rows = Rows(source.inputs).select(torch.from_numpy(train))
+        extremes = torch.cat([torch.stack([x.amin(PIXELS), x.amax(PIXELS)]) for x in rows.chunks()])
+        low, high = extremes.double().aminmax(dim=0)
+        mean, spread = _channel_statistics(rows.spaced(FITTED_ROWS))
+        flat = (spread > 0) & (spread < MIN_CONTRAST * high.max())
+        read_as = {"shape": source.inputs.shape[1:], "white": source.white}
+        if low.min() >= 0 and not flat.any():
+            return cls.model_validate(read_as | {"scale": high.max().item() or 1})
+        spread = spread.where(spread > 0, 1)
+        low, high = ((low - mean) / spread).min(), ((high - mean) / spread).max()
+        scaling = {"offset": mean.tolist(), "scale": spread.tolist()}
+        return cls.model_validate(read_as | scaling | {"bounds": (min(-1, low), max(1, high))})
 
     def values(self, source: Source) -> np.ndarray:
         pixels = source.inputs
@@ -58,22 +68,16 @@ class ImageInputs(Inputs):
                 f"the model takes images of {shape_text(self.shape)}; {describe(source)}"
             )
         check_finite(pixels, source.origin)
-        black, white = float(pixels[:1000].min()), float(pixels[:1000].max())
-        as_shares = pixels.dtype.kind == "f" and 0 < white <= 1 < self.scale / 16
-        standardised = black < 0 < white < self.scale / 16
-        if self.offset == 0 and (white > 16 * self.scale or as_shares or standardised):
-            raise UserError(
-                f"the model takes pixels from 0 to {self.scale:g}, and those of {source.origin} "
-                f"run from {black:g} to {white:g}; rescale them"
-            )
         return pixels
 
     def __call__(self, values: Tensor) -> Tensor:
         x = values.float()
-        return (x - self.offset if self.offset else x) / self.scale
+        if self.offset:
+            x = x - _for_channels(self.offset, x)
+        return x / _for_channels(self.scale, x)
 
     def invert(self, x: Tensor) -> Tensor:
-        return x.clamp(*self.bounds) * self.scale + self.offset
+        return x.clamp(*self.bounds) * _for_channels(self.scale, x) + _for_channels(self.offset, x)
 
     def preview(self, x: Tensor) -> Tensor:
         """(rows, 3, height, width) from 0 to 1. Any number of channels but three is averaged."""
@@ -83,7 +87,7 @@ class ImageInputs(Inputs):
 
     @property
     def form(self) -> Form:
-        return Form("image", self.shape, self.eight_bit)
+        return Form("image", self.shape, self.white, self.eight_bit)
 
     @property
     def photographs(self) -> bool:
@@ -106,6 +110,19 @@ class ImageInputs(Inputs):
 
     def augment(self, x: Tensor, hints: HintsConfig, generator: torch.Generator | None) -> Tensor:
         return augment_images(x, hints, generator)
+
+
+def _channel_statistics(rows: Rows) -> tuple[Tensor, Tensor]:
+    """The mean and the standard deviation of each channel, a chunk of rows at a time."""
+    mean = rows.mean(lambda x: {"mean": x.double().mean((2, 3))})["mean"]
+    squares = rows.mean(lambda x: {"squares": (x - mean.view(-1, 1, 1)).square().mean((2, 3))})
+    return mean, squares["squares"].sqrt()
+
+
+def _for_channels(value: float | list[float], x: Tensor) -> float | Tensor:
+    if isinstance(value, list):
+        return constant(tuple(value), x.device).float().view(-1, 1, 1)
+    return value
 
 
 def check_finite(pixels: np.ndarray, origin: str) -> None:

@@ -9,9 +9,8 @@ import torch
 from pydantic import PrivateAttr
 from torch import Tensor
 
-from pretrain.config.schema import Section
 from pretrain.data.columns import Kind, some
-from pretrain.data.kinds.base import describe, sample_for_fitting
+from pretrain.data.kinds.base import Inputs, describe, sample_for_fitting
 from pretrain.data.readers import cells
 from pretrain.data.readers.sources import Source
 from pretrain.data.readers.table import Table, fold
@@ -23,7 +22,7 @@ TAIL = 3
 NORMAL_IQR = 1.349
 
 
-class TableInputs(Section):
+class TableInputs(Inputs):
     """Numbers first, then one-hot categories.
 
     A number becomes u = 3·asinh((x − median) / (3·scale)), with 0 for a gap, and then

@@ -1,59 +1,66 @@
-"""Arrays: reading their files, and settling what their axes mean."""
+"""An array as a source: what its axes mean, and the limits on their sizes."""
 
 import math
-import re
 import sys
-import zipfile
-import zlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
-from pretrain.errors import UserError, one_line
+from pretrain.config.data import Reading
+from pretrain.data.readers import table_files
+from pretrain.data.readers.base import Form, Source
+from pretrain.data.readers.table import fold
+from pretrain.errors import UserError
 
-SUFFIXES = (".npy", ".npz")
 CHANNEL_COUNTS = (1, 3, 4)
 MAX_PIXELS = 256 * 256
 MIN_STEPS, MAX_STEPS = 4, 65_536
 MAX_CHANNELS = 512
 # A sparse matrix is made dense, which for this many values takes 2 GB.
 MAX_SPARSE_VALUES = 2**29
-# x_train, train_x, Xtest, val_labels and the like.
-_PART_NAME = re.compile(r"[_ -]?(train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?)[_ -]?")
-_ROLES = {"x": "X", "images": "X", "data": "X", "y": "y", "labels": "y", "label": "y"}
+
+
+def array_source(
+    x: np.ndarray, others: dict[str, np.ndarray], origin: str, reading: Reading, like: Form | None
+) -> Source:
+    if x.dtype.kind not in "biuf" or not 2 <= x.ndim <= 4 or not x.size:
+        raise UserError(
+            f"{origin} holds {x.dtype} of shape {x.shape}; it needs numbers as (rows, columns), "
+            "or images or signals with or without an axis of channels"
+        )
+    if any(fold(name) == "y" and values.size != len(x) for name, values in others.items()):
+        raise UserError(f"{origin}: y must have one value for each of the {len(x)} rows of X")
+    columns = {name: as_column(v) for name, v in others.items() if v.size == len(x)}
+    annotations = table_files.from_frame(pd.DataFrame(columns, index=range(len(x))), origin)
+    target = "y" if annotations.has("y") else None
+
+    kind, wanted = like[:2] if like else (reading.kind, None)
+    kind = _guess_kind(x.shape, origin) if kind == "auto" else kind
+    inputs, last = _arrange(x, kind, reading.layout, wanted, origin)
+    if kind == "image":
+        check_pixels(inputs.shape[1:], "resize the images")
+    if kind == "signal":
+        check_signals(inputs.shape[1:], origin)
+    source = Source(
+        origin, inputs, annotations, target, kind=kind, channels_last=last, own_shape=x.shape
+    )
+    source.white = 255 if x.dtype == np.uint8 else None
+    if like:
+        return source
+    if unused := [name for name in others if name not in columns or not target]:
+        source.notes.append(f"arrays other than X and y: {', '.join(unused)}")
+    if kind != "table":
+        order = f", channels {'last' if last else 'first'}" if inputs.ndim == x.ndim else ""
+        found = f"{shape_text(x.shape)} {x.dtype}"
+        source.notes.append(f"{origin}: {found} read as {kind}s{order}")
+    return source
 
 
 def shape_text(shape: Sequence[int]) -> str:
     return "×".join(map(str, shape))
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """The arrays by name. A .npy file is mapped rather than read, so it may exceed memory."""
-    try:
-        content = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(content, np.ndarray):
-            return {"X": content}
-        with content:
-            if {"format", "shape", "data"} <= set(content):
-                from scipy.sparse import load_npz
-
-                _check_sparse(content["shape"].tolist(), path.name)
-                return {"X": as_array(load_npz(path), path.name)}
-            return dict(content)
-    except UserError:
-        raise
-    except MemoryError as error:
-        raise UserError(
-            f"{path} does not fit in memory; save X as a .npy file, which is read a batch at a time"
-        ) from error
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(
-            f"{path} is damaged or holds Python objects ({one_line(error)[:80]}); "
-            "save it again, with arrays of numbers or strings"
-        ) from error
 
 
 def as_array(data: Any, origin: str) -> np.ndarray:
@@ -63,7 +70,7 @@ def as_array(data: Any, origin: str) -> np.ndarray:
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
     # Whoever holds a sparse matrix has imported SciPy already.
     if "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data):
-        _check_sparse(data.shape, origin)
+        check_sparse(data.shape, origin)
         return data.astype(np.float32).toarray()
     try:
         return np.asarray(data)
@@ -71,47 +78,12 @@ def as_array(data: Any, origin: str) -> np.ndarray:
         raise UserError(f"the rows of {origin} differ in shape; bring them to one") from error
 
 
-def _check_sparse(shape: Sequence[int], origin: str) -> None:
+def check_sparse(shape: Sequence[int], origin: str) -> None:
     if math.prod(shape) > MAX_SPARSE_VALUES:
         raise UserError(
             f"{origin} is a sparse matrix of {shape_text(shape)}, and at most "
             f"{MAX_SPARSE_VALUES:,} values are made dense; keep fewer columns"
         )
-
-
-def join_parts(
-    arrays: dict[str, np.ndarray], origin: str
-) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray | None]:
-    """The inputs, the other arrays, and which rows are test rows where the names tell."""
-    parts: dict[str, dict[str, np.ndarray]] = {}
-    for name, values in arrays.items():
-        found = _PART_NAME.search(name.lower())
-        role = _PART_NAME.sub("", name.lower())
-        if found and role in _ROLES:
-            parts.setdefault(found[1][:3], {})[_ROLES[role]] = values
-    if "X" not in parts.get("tra", {}):
-        names = [name for name in arrays if name.lower() == "x" or len(arrays) == 1]
-        if len(names) != 1:
-            raise UserError(
-                f"{origin} must hold an array named X, or x_train and x_test; "
-                f"it holds {', '.join(arrays)}"
-            )
-        return arrays[names[0]], {k: v for k, v in arrays.items() if k != names[0]}, None
-
-    order = [name for name in ("tra", "val", "tes") if "X" in parts.get(name, {})]
-    inputs = [parts[name]["X"] for name in order]
-    labels = [
-        parts[name].get("y", np.full(len(x), None)) for name, x in zip(order, inputs, strict=True)
-    ]
-    sizes = list(map(len, inputs))
-    if len({x.shape[1:] for x in inputs}) > 1 or [y.size for y in labels] != sizes:
-        raise UserError(f"the parts of {origin} need rows of one shape, and one label for each row")
-    labelled = [name for name in order if "y" in parts[name]]
-    others = {"y": np.concatenate([as_column(y) for y in labels])} if labelled else {}
-    # The last part that can be scored holds the test rows: `test`, or failing that `val`.
-    held = (labelled or order)[-1]
-    in_test = None if held == "tra" else np.repeat([name == held for name in order], sizes)
-    return np.concatenate(inputs), others, in_test
 
 
 def as_column(values: np.ndarray) -> np.ndarray:
@@ -121,7 +93,7 @@ def as_column(values: np.ndarray) -> np.ndarray:
     return values.astype(values.dtype.newbyteorder("="))
 
 
-def guess_kind(shape: Sequence[int], origin: str) -> str:
+def _guess_kind(shape: Sequence[int], origin: str) -> str:
     """What `data.kind=auto` means for an array."""
     if len(shape) == 3 and shape[1] != shape[2]:
         raise UserError(
@@ -131,7 +103,7 @@ def guess_kind(shape: Sequence[int], origin: str) -> str:
     return "table" if len(shape) == 2 else "image"
 
 
-def arrange(
+def _arrange(
     x: np.ndarray, kind: str, layout: str, wanted: Sequence[int] | None, origin: str
 ) -> tuple[np.ndarray, bool]:
     """A view of `x` with its channels on the second axis, and whether they came on the last."""

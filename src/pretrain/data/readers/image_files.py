@@ -1,142 +1,172 @@
-"""Reading a folder of images into one array of bytes."""
+"""Decoding one image file, without losing any of its depth, pages or bands."""
 
-import os
-import warnings
-from collections import Counter
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from itertools import compress
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
+from torch.nn import functional as F
 
+from pretrain.data.readers.arrays import MAX_CHANNELS
 from pretrain.errors import UserError
-from pretrain.folders import STARTED
 
-SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".pgm",
-    ".ppm",
-)
+# A file, or an image that the user's program has opened.
+Picture = Path | Image.Image
+
+TIFF_SUFFIXES = (".tif", ".tiff")
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".pgm", ".ppm")
+SUFFIXES += TIFF_SUFFIXES
 GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
-DEFAULT_SIDE = 64
-# The usual size and colour of a folder's images are judged from this many.
-SURVEY = 500
-# From this size on, most of a file's time goes to decoding, which threads can share.
-THREADED_FILE_BYTES = 2**14
-BROKEN = (
-    OSError,
-    ValueError,
-    SyntaxError,
-    Image.DecompressionBombError,
-    Image.DecompressionBombWarning,
-)
+# The conventional value of white in 8-bit, in deeper integer and in floating-point files.
+BYTE_WHITE, INTEGER_WHITE, FLOAT_WHITE = 255, 65535, 1
+# The EXIF orientations that turn an image by a quarter.
+QUARTER_TURNS = (5, 6, 7, 8)
+TIFF_GREY, TIFF_RGB, TIFF_UNCOMPRESSED = 1, 2, 1
+# Over all pages and bands of a TIFF file; about as much as Pillow accepts of a colour image.
+MAX_FILE_VALUES = 2**28
 
 
-def list_images(folder: Path, notes: list[str]) -> list[Path]:
-    """Relative paths, in an order that does not depend on the file system."""
-    found, others = [], 0
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
-        # A run's figures are no data.
-        folders[:] = [name for name in folders if not Path(parent, name, STARTED).exists()]
-        within = Path(parent).relative_to(folder)
-        visible = [name for name in files if not name.startswith(".")]
-        images = [within / name for name in visible if name.lower().endswith(SUFFIXES)]
-        found += images
-        others += len(visible) - len(images)
-    if not found:
-        raise UserError(f"{folder} holds no images ({', '.join(SUFFIXES)})")
-    if others:
-        notes.append(f"skipped, not images: {others} file{'s' * (others > 1)}")
-    return sorted(found, key=Path.as_posix)
+class Header(NamedTuple):
+    """What a file holds, known without decoding it."""
+
+    channels: int
+    height: int
+    width: int
+    white: int
+    # Whether it is one 8-bit picture, which Pillow can convert and resize.
+    ordinary: bool
 
 
-def usual_shape(paths: Sequence[Path], side: int | None) -> tuple[int, int, int]:
-    """The commonest size, its longer side `side` or at most the default; grey if all are."""
-    sizes: Counter[tuple[int, int]] = Counter()
-    grey = True
-    for path in _surveyed(paths):
-        with suppress(*BROKEN), _refusing_bombs(), Image.open(path) as image:
-            sizes[image.size] += 1
-            grey &= image.mode in GREY_MODES
-    width, height = sizes.most_common(1)[0][0] if sizes else (1, 1)
-    factor = (side or min(DEFAULT_SIDE, max(width, height))) / max(width, height)
-    return 1 if grey else 3, max(1, round(height * factor)), max(1, round(width * factor))
+def read_header(picture: Picture) -> Header:
+    if _is_tiff(picture):
+        with _tiff_pages(picture) as pages:
+            first, channels = pages[0], len(pages) * pages[0].samplesperpixel
+            white = _white(first.dtype)
+            # Other colour models, such as a palette or CMYK, have no further bands.
+            usual_bands = {TIFF_GREY: 1, TIFF_RGB: 3}.get(first.photometric, first.samplesperpixel)
+            if white != BYTE_WHITE or channels > usual_bands:
+                return Header(channels, first.imagelength, first.imagewidth, white, False)
+    with _opened(picture) as image:
+        width, height = image.size
+        white = {"I": INTEGER_WHITE, "F": FLOAT_WHITE}.get(image.mode[0], BYTE_WHITE)
+        if _is_deep_colour_png(image):
+            white = INTEGER_WHITE
+        # Pillow reports the size of a TIFF as it is after the turn.
+        if white == BYTE_WHITE and image.format != "TIFF" and _orientation(image) in QUARTER_TURNS:
+            width, height = height, width
+        channels = 1 if image.mode in GREY_MODES else 3
+        return Header(channels, height, width, white, white == BYTE_WHITE)
 
 
-def read_images(
-    paths: Sequence[Path], shape: Sequence[int], notes: list[str]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Pixels as (rows, channels, height, width), and the positions of the files that were whole."""
+def read_ordinary(picture: Picture, shape: tuple[int, ...]) -> np.ndarray:
+    """The first page as 8-bit grey or colour, upright, set on white and resized to `shape`."""
     channels, height, width = shape
-    if channels not in (1, 3):
-        raise UserError(
-            f"the model takes {channels} channels, which image files lack; use a .npy file"
-        )
-    pixels = np.empty((len(paths), *shape), np.uint8)
-
-    def read(position: int) -> bool:
-        with suppress(*BROKEN), Image.open(paths[position]) as image:
-            pixels[position] = _convert(image, channels, (width, height))
-            return True
-        return False
-
-    with _refusing_bombs(), ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        spread = threads.map if _are_large(paths) else map
-        whole = np.array(list(spread(read, range(len(paths)))))
-    broken = list(map(str, compress(paths, ~whole)))
-    if not whole.any():
-        raise UserError(f"no image could be read; {broken[0]} is broken or too large")
-    if broken:
-        notes.append(f"skipped, broken or too large: {', '.join(broken)}")
-    kept = np.flatnonzero(whole)
-    # In place, since a copy would double the memory.
-    for row in np.flatnonzero(kept != np.arange(len(kept))):
-        pixels[row] = pixels[kept[row]]
-    return pixels[: len(kept)], kept
+    with _opened(picture) as image:
+        # Lets a large JPEG be decoded at a fraction of its size.
+        image.draft(None, (2 * max(width, height),) * 2)
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith(("I", "F")):
+            # Pillow's own conversion would clip at 255 rather than scale.
+            white = FLOAT_WHITE if image.mode == "F" else INTEGER_WHITE
+            image = Image.fromarray(to_bytes(np.asarray(image) / white * BYTE_WHITE))
+        if image.has_transparency_data:
+            background = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(background, image.convert("RGBA"))
+        # Pillow would copy an image that needs no change.
+        mode = "L" if channels == 1 else "RGB"
+        if image.mode != mode:
+            image = image.convert(mode)
+        if image.size != (width, height):
+            image = image.resize((width, height), Image.Resampling.BICUBIC)
+        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
-def _are_large(paths: Sequence[Path]) -> bool:
-    sizes = [path.stat().st_size for path in _surveyed(paths) if path.is_file()]
-    return sum(sizes) > THREADED_FILE_BYTES * len(sizes)
+def read_planes(picture: Picture, size: tuple[int, ...]) -> np.ndarray:
+    """Every page and band at its own values, as float32 (channels, *size)."""
+    if _is_tiff(picture):
+        with _tiff_pages(picture) as pages:
+            planes = np.concatenate([_tiff_planes(picture, page) for page in pages])
+    else:
+        with _opened(picture) as image:
+            deep = _is_deep_colour_png(image)
+            planes = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)[:3]
+        if deep:
+            planes = 256 * planes.astype(np.uint16) + _low_bytes(picture)
+    return resized(torch.from_numpy(planes.astype(np.float32))[None], size)[0].numpy()
 
 
-def _surveyed(paths: Sequence[Path]) -> Sequence[Path]:
-    return paths[:: max(1, len(paths) // SURVEY)]
+def resized(images: torch.Tensor, size: tuple[int, ...]) -> torch.Tensor:
+    if images.shape[2:] == size:
+        return images
+    return F.interpolate(images, size, mode="bilinear", antialias=True)
 
 
-def _refusing_bombs() -> warnings.catch_warnings:
-    """For all threads at once."""
-    return warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning)
+def to_bytes(pixels: np.ndarray) -> np.ndarray:
+    return pixels.round().clip(0, BYTE_WHITE).astype(np.uint8)
 
 
-def _convert(image: Image.Image, channels: int, size: tuple[int, int]) -> np.ndarray:
-    # Lets a large JPEG be decoded at a fraction of its size.
-    image.draft(None, (2 * max(size),) * 2)
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion would clip at 255 rather than scale.
-        white = 1 if image.mode == "F" else 65535
-        image = Image.fromarray(
-            (np.asarray(image) / white * 255).round().clip(0, 255).astype(np.uint8)
-        )
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    # Pillow would copy an image that needs no change.
-    if image.mode != (mode := "L" if channels == 1 else "RGB"):
-        image = image.convert(mode)
-    if image.size != size:
-        image = image.resize(size, Image.Resampling.BICUBIC)
-    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+@contextmanager
+def _opened(picture: Picture) -> Iterator[Image.Image]:
+    with Image.open(picture) if isinstance(picture, Path) else picture.copy() as image:
+        yield image
+
+
+def _orientation(image: Image.Image) -> int | None:
+    # Without this check, Pillow would decode a whole PNG in search of the tag.
+    return image.getexif().get(ExifTags.Base.Orientation) if "exif" in image.info else None
+
+
+def _white(dtype: np.dtype) -> int:
+    if dtype.kind == "f":
+        return FLOAT_WHITE
+    return BYTE_WHITE if dtype in (np.uint8, np.bool_) else INTEGER_WHITE
+
+
+def _is_deep_colour_png(image: Any) -> bool:
+    return image.format == "PNG" and any(tile[3] in ("RGB;16B", "RGBA;16B") for tile in image.tile)
+
+
+def _low_bytes(picture: Any) -> np.ndarray:
+    """Of 16-bit colour, Pillow keeps the high bytes; told the other byte order, the low ones."""
+    image: Any
+    with Image.open(picture) as image:
+        image.tile = [tile._replace(args=tile.args.replace("16B", "16L")) for tile in image.tile]
+        return np.asarray(image).transpose(2, 0, 1)[:3]
+
+
+def _is_tiff(picture: Picture) -> bool:
+    return isinstance(picture, Path) and picture.suffix.lower() in TIFF_SUFFIXES
+
+
+@contextmanager
+def _tiff_pages(path: Any) -> Iterator[list[Any]]:
+    """The pages of the first one's size; smaller ones are previews."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        pages: list[Any] = list(islice(file.pages, MAX_CHANNELS + 1))
+        if not pages or pages[0].dtype is None:
+            raise ValueError("it holds no image")
+        pages = [page for page in pages if page.shape == pages[0].shape]
+        if len(pages) * pages[0].samplesperpixel > MAX_CHANNELS:
+            raise UserError(f"{path} has more than {MAX_CHANNELS} pages and bands; keep fewer")
+        if len(pages) * math.prod(pages[0].shape) > MAX_FILE_VALUES:
+            raise ValueError(f"it holds more than {MAX_FILE_VALUES:,} values")
+        yield pages
+
+
+def _tiff_planes(path: Any, page: Any) -> np.ndarray:
+    """tifffile needs `imagecodecs` for LZW or JPEG, so Pillow reads what it can read exactly."""
+    colour = page.photometric == TIFF_RGB and page.samplesperpixel == 3 and page.dtype == np.uint8
+    grey = page.samplesperpixel == 1 and page.dtype in (np.uint8, np.uint16, np.float32)
+    if page.compression != TIFF_UNCOMPRESSED and (colour or grey):
+        with Image.open(path) as image:
+            image.seek(page.index)
+            return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+    values = np.moveaxis(page.asarray(), [page.axes.index("Y"), page.axes.index("X")], [-2, -1])
+    return values.reshape(-1, *values.shape[-2:])

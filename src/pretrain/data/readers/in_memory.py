@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from pretrain.data.readers.arrays import as_array, as_column
 from pretrain.errors import UserError
+
+MAX_KEPT_SIDE = 320
 
 
 def read_dataset(dataset: Any) -> tuple[list[Any], list[Any] | None]:
@@ -22,9 +24,16 @@ def read_dataset(dataset: Any) -> tuple[list[Any], list[Any] | None]:
         parts = item if isinstance(item, tuple | list) else (item,)
         if isinstance(item, dict) or len(parts) not in (1, 2):
             raise UserError("each item of a Dataset must be x or (x, y)")
-        inputs.append(parts[0])
+        inputs.append(_reduced(parts[0]) if isinstance(parts[0], Image.Image) else parts[0])
         labels.append(parts[1] if len(parts) == 2 else None)
     return inputs, None if all(label is None for label in labels) else labels
+
+
+def _reduced(image: Image.Image) -> Image.Image:
+    """So that a data set of large photographs is not held at full size."""
+    if max(image.size) <= MAX_KEPT_SIDE:
+        return image.copy()
+    return ImageOps.contain(image, (MAX_KEPT_SIDE, MAX_KEPT_SIDE))
 
 
 def holds(data: object, item: type) -> bool:
@@ -35,7 +44,7 @@ def holds(data: object, item: type) -> bool:
 
 
 def stack_rows(data: Any, origin: str) -> np.ndarray:
-    if holds(data, torch.Tensor) or holds(data, Image.Image):
+    if holds(data, torch.Tensor):
         data = [as_array(row, origin) for row in data]
     return as_array(data, origin)
 

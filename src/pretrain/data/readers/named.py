@@ -14,6 +14,7 @@ import torch
 
 from pretrain.data.dataset import Dataset, Split
 from pretrain.data.kinds.image import ImageInputs
+from pretrain.data.readers import variations
 from pretrain.data.rows import Rows
 from pretrain.data.splits import hold_out
 from pretrain.errors import UserError, one_line
@@ -140,6 +141,14 @@ def read_idx(path: Path) -> np.ndarray:
         raise UserError(f"{path} is damaged ({one_line(error)}); replace or delete it") from error
 
 
+def _varied_mnist(
+    change: Callable[[np.ndarray, Any], np.ndarray], root: Path, download: bool
+) -> NamedSet:
+    train, test, classes, white = read_named("mnist", root, download)
+    train = Images(change(train.pixels, "train"), train.labels)
+    return NamedSet(train, Images(change(test.pixels, "test"), test.labels), classes, white)
+
+
 def _cifar10(root: Path, download: bool) -> NamedSet:
     parts = [
         _torchvision("CIFAR10", root, download, "cifar-10-python.tar.gz", train=t)
@@ -190,6 +199,8 @@ def _torchvision(name: str, root: Path, download: bool, files: str, **options: A
 READERS: dict[str, Callable[[Path, bool], NamedSet]] = {
     "digits": _digits,
     "mnist": partial(_idx_set, "MNIST", DIGITS),
+    "mnist_noisy": partial(_varied_mnist, variations.noisy_background),
+    "mnist_rotated": partial(_varied_mnist, variations.rotated),
     "fashion_mnist": partial(_idx_set, "FashionMNIST", GARMENTS),
     "cifar10": _cifar10,
     "svhn": _svhn,

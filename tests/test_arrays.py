@@ -2,12 +2,14 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 import torch
 from helpers import own_data
-from PIL import Image
 
 from pretrain.data import corpus as own
+from pretrain.data.readers.sources import as_source
 from pretrain.errors import UserError
 
 RNG = np.random.default_rng(0)
@@ -84,49 +86,66 @@ def test_a_large_array_is_streamed_from_its_file(monkeypatch):
     assert torch.equal(rows.tensor(), stored)
 
 
-def save(path, pixels):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(pixels).save(path)
+def test_oblong_rows_are_asked_about_and_the_answer_holds():
+    np.save("x.npy", RNG.normal(size=(30, 32, 3)))
+    with pytest.raises(UserError, match=r"data\.kind"):
+        own_data("x.npy")
+    for kind, shape in {"image": (1, 32, 3), "signal": (3, 32), "table": (96,)}.items():
+        inputs = own_data("x.npy", f"data.kind={kind}").preprocessing
+        assert (inputs.kind, inputs.shape) == (kind, shape)
 
 
-def test_a_folder_of_mixed_files():
-    save("d/cat/1 grey.png", np.full((8, 6), 51, np.uint8))
-    save("d/cat/2 clear.png", np.zeros((8, 6, 4), np.uint8))
-    save("d/dog/3 deep.png", np.full((8, 6), 65535 * 2 // 5, np.uint16))
-    save("d/dog/4 large.PNG", np.full((16, 12, 3), (255, 0, 0), np.uint8))
-    save("d/loose.bmp", np.zeros((8, 6, 3), np.uint8))
-    save("d/dog/cut.jpg", PIXELS[0])
-    Path("d/dog/cut.jpg").write_bytes(Path("d/dog/cut.jpg").read_bytes()[:800])
-    Path("d/notes.txt").write_text("hello")
-    Path("d/cat/._1 grey.png").write_text("a resource fork")
-    data = own_data("d", WHOLE)
-    colours = data.train.rows.tensor().mean((2, 3))
-    expected = [[0.2] * 3, [1] * 3, [0.4] * 3, [1, 0, 0], [0] * 3]
-    np.testing.assert_allclose(colours, expected, atol=1e-6)
-    assert data.preprocessing.shape == (3, 8, 6)
-    np.testing.assert_array_equal(data.train.targets, [0, 0, 1, 1, np.nan])
-    assert data.notes[:2] == [
-        "skipped, not images: 1 file",
-        f"skipped, broken or too large: {Path.cwd()}/d/dog/cut.jpg",
-    ]
+@pytest.mark.parametrize(
+    ("names", "test_rows"),
+    [
+        (["x_train", "y_train", "x_test", "y_test"], 10),
+        (["train_images", "train_labels", "val_images", "val_labels"], 10),
+        (["Xtrain", "Ytrain", "Xtest"], 6),
+    ],
+)
+def test_named_parts_of_an_archive_are_the_split_if_they_have_labels(names, test_rows):
+    arrays = [RNG.normal(size=(30, 4)), np.arange(30) % 2, RNG.normal(size=(10, 4)), np.ones(10)]
+    np.savez("x.npz", **dict(zip(names, arrays, strict=False)))
+    data = own_data("x.npz")
+    assert (data.classes, len(data.scored.rows)) == (["0", "1"], test_rows)
+    assert (data.scored.targets == 1).all() == (len(names) == 4)
 
 
-def test_train_and_test_folders_are_the_split():
-    for k, name in enumerate(["train/a", "train/b", "train/b", "Test/b", "unlabelled", "train"]):
-        save(f"d/{name}/{k}.png", PIXELS[k, :, :, 0])
-    data = own_data("d")
-    assert (data.preprocessing.shape, data.classes) == ((1, 20, 30), ["a", "b"])
-    assert (len(data.train.rows), data.label_count, data.test.targets.tolist()) == (5, 3, [1])
+def test_a_sparse_matrix_is_read_unless_it_is_too_large():
+    x = RNG.poisson(0.3, (30, 8))
+    scipy.sparse.save_npz("x.npz", scipy.sparse.csr_matrix(x))
+    np.testing.assert_array_equal(as_source("x.npz").inputs, x)
+    np.testing.assert_array_equal(as_source(scipy.sparse.coo_array(x)).inputs, x)
+    scipy.sparse.save_npz("x.npz", scipy.sparse.coo_matrix((10**6, 10**6)))
+    with pytest.raises(UserError, match="made dense"):
+        as_source("x.npz")
 
 
-def test_photographs_are_turned_upright_and_scaled_down():
-    Path("d").mkdir()
-    turned = Image.Exif()
-    turned[0x0112] = 3
-    for k in range(3):
-        top_white = np.zeros((300, 600), np.uint8)
-        top_white[: 100 + 20 * k] = 255
-        Image.fromarray(top_white).save(f"d/{k}.jpg", exif=turned)
-    x = own_data("d", WHOLE).train.rows.tensor()
-    assert x.shape == (3, 1, 32, 64)
-    assert x[..., 0, :].max() < 0.1 < 0.9 < x[..., -1, :].min()
+X = RNG.normal(size=(4, 3)).astype("float32")
+
+
+@pytest.mark.parametrize(
+    ("data", "labels"),
+    [
+        ((X, [0, 1, None, 1]), ["0", "1", "", "1"]),
+        ((X.tolist(), ["a", float("nan"), None, "b"]), ["a", "", "", "b"]),
+        ((torch.tensor(X), torch.tensor([[0], [torch.nan], [2], [1]])), ["0", "", "2", "1"]),
+        ((X, pd.Series(["a", "b", None, "c"], index=[3, 2, 1, 0])), ["a", "b", "", "c"]),
+        (torch.utils.data.TensorDataset(torch.tensor(X), torch.arange(4)), ["0", "1", "2", "3"]),
+    ],
+)
+def test_python_objects_keep_their_rows_and_labels_in_order(data, labels):
+    source = as_source(data)
+    np.testing.assert_array_equal(source.inputs, X)
+    assert source.annotations.text(source.default_target).tolist() == labels
+
+
+def test_labels_beside_a_frame_do_not_replace_its_column_y():
+    frame = pd.DataFrame(X, columns=["x", "y", "z"], index=[7, 5, 6, 4])
+    source = as_source((frame, ["a", "b", "a", "b"]))
+    np.testing.assert_array_equal(source.inputs.numbers("y"), X[:, 1])
+    assert source.annotations.text(source.default_target).tolist() == ["a", "b", "a", "b"]
+    with pytest.raises(UserError, match="drop it from X"):
+        as_source((frame, frame["z"]))
+    with pytest.raises(UserError, match="one for each of 4 rows"):
+        as_source((frame, [1, 2]))

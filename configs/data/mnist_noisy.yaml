@@ -1,0 +1,2 @@
+name: mnist_noisy
+flips: false

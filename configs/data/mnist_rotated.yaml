@@ -1,0 +1,2 @@
+name: mnist_rotated
+flips: false

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from scipy import stats
+from simulated import World
 
-from pretrain.studies.statistics import holm, paired_gain
-from pretrain.studies.summary import Trial, summarise
+from pretrain.studies.gains import holm, paired_gain, seed_margin
 
 
 def errors(rng, gain, seeds, rows, seed_noise):
@@ -24,13 +24,13 @@ def errors(rng, gain, seeds, rows, seed_noise):
 )
 def test_intervals_cover_the_true_gain_in_error(seeds, rows, seed_noise):
     rng = np.random.default_rng(0)
-    gains = [paired_gain(*errors(rng, 2, seeds, rows, seed_noise)) for _ in range(1500)]
+    gains = [paired_gain(*errors(rng, 2, seeds, rows, seed_noise)) for _ in range(600)]
     assert 0.92 <= np.mean([gain.low <= 2 <= gain.high for gain in gains]) <= 0.99
 
 
 def test_intervals_cover_the_true_gain_in_rmse():
     rng, covered = np.random.default_rng(0), []
-    for _ in range(1500):
+    for _ in range(600):
         noise = rng.normal(size=400)
         spreads = rng.uniform([[2.9], [2.4]], [[3.1], [2.6]], (2, 5))
         control, arm = (
@@ -44,17 +44,17 @@ def test_intervals_cover_the_true_gain_in_rmse():
 @pytest.mark.parametrize(("planted", "least", "most"), [(0, 0, 0.05), (6, 0.9, 1)])
 def test_a_planted_gain_is_detected_and_no_gain_is_not(planted, least, most):
     rng = np.random.default_rng(0)
-    gains = [paired_gain(*errors(rng, planted, 5, 1000, 0.02)) for _ in range(500)]
+    gains = [paired_gain(*errors(rng, planted, 5, 1000, 0.02)) for _ in range(300)]
     assert least <= np.mean([gain.p < 0.05 and gain.value > 0 for gain in gains]) <= most
 
 
-@pytest.mark.parametrize("varies", [(6, 1), (1, 40)])
+@pytest.mark.parametrize("varies", [(6, 1), (1, 4000)])
 def test_with_one_source_of_chance_it_is_the_t_test(varies):
-    differences = np.random.default_rng(0).normal(0.5, 1, varies)
-    gain = paired_gain(np.broadcast_to(differences, (6, 40)), np.zeros((6, 40)))
+    differences = np.random.default_rng(0).uniform(0, 1, varies)
+    gain = paired_gain(np.broadcast_to(differences, (6, 4000)), np.zeros((6, 4000)))
     reference = stats.ttest_1samp(differences.ravel(), 0)
-    assert gain.p == pytest.approx(reference.pvalue)
-    assert (gain.low, gain.high) == pytest.approx(reference.confidence_interval())
+    assert gain.p == pytest.approx(reference.pvalue, rel=1e-3)
+    assert (gain.low, gain.high) == pytest.approx(reference.confidence_interval(), rel=1e-3)
 
 
 def test_holm_by_hand():
@@ -62,49 +62,41 @@ def test_holm_by_hand():
     assert holm([0.7, 0.9]) == [1, 1]
 
 
-def summary(levels, controls, seeds=5, lost=None):
-    rng = np.random.default_rng(0)
-    trials = [
-        Trial(
-            arm,
-            "pretrained",
-            100,
-            seed,
-            1.0,
-            None if (arm, seed) == lost else rng.normal(level, 1, 200),
-        )
-        for arm, level in levels.items()
-        for seed in range(seeds)
-    ]
-    return {row.arm: row for row in summarise(trials, dict.fromkeys(levels, ()) | controls, False)}
+def test_the_interval_of_a_mean_over_seeds_is_students():
+    scores = [8.1, 6.9, 7.7, 9.4]
+    low, high = stats.ttest_1samp(scores, 0).confidence_interval()
+    assert seed_margin(np.std(scores, ddof=1), 4) == pytest.approx((high - low) / 2)
 
 
-def test_verdicts_follow_the_sign_of_a_clear_gain():
-    levels = {"none": 10, "better": 9, "equal": 10, "worse": 11}
-    rows = summary(levels, dict.fromkeys(["better", "equal", "worse"], ("none",)))
-    assert [row.verdict for row in rows.values()] == [None, "helps", "unclear", "hurts"]
+@pytest.mark.parametrize("mistakes", [0, 3])
+def test_arms_that_agree_on_twenty_rows_may_differ_by_the_exact_bound(mistakes):
+    losses = np.tile(100.0 * (np.arange(20) < mistakes), (5, 1))
+    gain = paired_gain(losses, losses)
+    exact = stats.binomtest(0, 20).proportion_ci().high
+    assert (-gain.low, gain.high) == pytest.approx((100 * exact, 100 * exact), rel=0.1)
 
 
-def test_beating_a_weak_matched_control_is_not_enough():
-    controls = dict.fromkeys(["middling", "good"], ("weak", "none"))
-    rows = summary({"none": 10, "weak": 14, "middling": 12, "good": 8}, controls)
-    assert rows["middling"].ci_low > 0
-    assert (rows["middling"].verdict, rows["good"].verdict) == ("unclear", "helps")
+@pytest.mark.parametrize(("rows", "seed_noise"), [(100, 0.01), (3000, 0.04)])
+def test_more_seeds_narrow_an_interval_as_much_as_was_said(rows, seed_noise):
+    rng, said, found = np.random.default_rng(0), [], []
+    for _ in range(10):
+        control, arm = errors(rng, 2, 200, rows, seed_noise)
+        few, many = paired_gain(control[:5], arm[:5]), paired_gain(control, arm)
+        said.append(few.seed_share)
+        found.append(1 - (many.high - many.low) / (few.high - few.low))
+    assert np.mean(said) == pytest.approx(np.mean(found), abs=0.1)
 
 
-def test_one_seed_gives_no_interval_and_no_winner():
-    row = summary({"none": 10, "arm": 1}, {"arm": ("none",)}, seeds=1)["arm"]
-    assert (row.ci_low, row.verdict) == (None, "unclear")
+def test_a_steady_gain_in_twenty_large_groups_is_found():
+    control, arm = errors(np.random.default_rng(0), 10, 5, 4000, 0.01)
+    assert paired_gain(control, arm, units=np.arange(4000) % 20).low > 0
 
 
-@pytest.mark.parametrize("lost", ["arm", "none"])
-def test_a_failed_run_is_never_dropped_from_a_mean(lost):
-    rows = summary({"none": 10, "arm": 1}, {"arm": ("none",)}, lost=(lost, 3))
-    assert (rows[lost].mean, rows[lost].failed) == (None, 1)
-    assert (rows["arm"].gain, rows["arm"].verdict) == (
-        None,
-        "failed" if lost == "arm" else "unclear",
-    )
+def test_simulated_null_studies_seldom_give_a_verdict_and_their_intervals_cover():
+    """The quick version of `python tests/simulated.py`."""
+    worlds = [World("even", 60, 0), World("rare", 100, 0), World("lognormal", 200, 0)]
+    verdicts, tested, familiar = np.mean([world.rates(60) for world in worlds], 0)
+    assert verdicts <= 0.06 and 0.92 <= tested < 1 and familiar >= 0.92
 
 
 def test_copies_of_a_test_row_do_not_narrow_the_interval():

@@ -1,14 +1,19 @@
 """Reading a report back, and writing the records of studies that never ran."""
 
 import html
+import itertools
 import re
 from xml.etree import ElementTree
 
+import numpy as np
+from scipy import special
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
 from pretrain.config.compose import to_yaml
 from pretrain.folders import write_csv, write_json
+from pretrain.studies.design import ArmRole, ArmRun, Design, ScoredRows
+from pretrain.studies.record import ComparisonRecord
 
 HOSTILE = ["<script>alert(1)</script>", "[/bold]", "$x^$", "_猫 बिल्ली"]
 SEARCH = {"lr": "tag(log, interval(1e-4, 1e-2))", "kind": "choice(a, b)", "depth": "range(1, 4)"}
@@ -39,21 +44,33 @@ def hyperparameters(folder):
     return {key: getattr(value, value.WhichOneof("kind")) for key, value in found.items()}
 
 
-def unfinished_comparison(folder, scores, **settings):
+def unfinished_comparison(folder, scores, data="digits"):
     """`scores` has each seed's error, or None for a failure, by arm and budget."""
     folder.mkdir(exist_ok=True)
-    usual = {"labels": sorted({n for _, n in scores}), "control": "none", "baselines": False}
-    (folder / "study.yaml").write_text(to_yaml(usual | {"seeds": 3} | settings))
-    lines = [
-        {"arm": arm, "labels": labels, "seed": seed, "folder": ""}
-        | ({"status": "failed", "problem": HOSTILE[0]} if error is None else {"status": "done"})
-        | {"error": error, "seconds": error and 1.5}
+    arms = {arm: ArmRole("pretrained", ("none",)) for arm, _ in scores}
+    runs = [
+        ArmRun(arm, labels, seed, problem=HOSTILE[0])
+        if error is None
+        else ArmRun(arm, labels, seed, seconds=1.5, scores={"error": float(error)})
         for (arm, labels), errors in scores.items()
         for seed, error in enumerate(errors)
     ]
-    if lines:
-        write_csv(folder / "runs.csv", lines)
+    design = Design(data, arms | {"none": ArmRole("control")}, "error", len(runs) + 2)
+    ComparisonRecord(design, runs, []).save(folder)
     return folder
+
+
+def finished_comparison(names=("ae", "pca"), budgets=(20, 40)):
+    """Cross-validated, on two classes. Each arm is better than the one before it."""
+    rng, targets = np.random.default_rng(0), np.arange(100) % 2
+    arms = {"none": ArmRole("control")} | dict.fromkeys(names, ArmRole("pretrained", ("none",)))
+    runs = []
+    for (rank, arm), labels, seed in itertools.product(enumerate(arms), budgets, range(3)):
+        logits = (1 + rank) * (targets - 0.5) + rng.normal(size=100)
+        chances = special.expit(np.stack([-logits, logits], 1))
+        runs.append(ArmRun(arm, labels, seed, chances, seconds=1, curve=[(25, 0.7), (50, 0.3)]))
+    design = Design("digits", arms, "brier", len(runs), folds=5)
+    return ComparisonRecord.of(design, ScoredRows(targets), runs)
 
 
 def sweep(folder, kinds=("a", "b"), finished=True):

@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import BRIEF, FAMILIES, QUICK, dataset, own_data, read_csv, run, shop
+from helpers import BRIEF, FAMILIES, QUICK, configure, dataset, own_data, read_csv, run, shop
 from pages import events, figures, hyperparameters, lettering, page_text
 from safetensors.torch import load_file, save_file
 from sklearn.metrics import confusion_matrix
 
 import pretrain
+from pretrain.data.load import load_data
 from pretrain.errors import RunFailed, UserError
-from pretrain.reports import findings, pictures, predictions
+from pretrain.reports import predictions, probes, typical, units
 from pretrain.reports.page import write_report
-from pretrain.reports.subject import open_subject
 
 NETS = {"mlp": ("net=mlp", "net.widths=[12,8]"), "conv": ("net=conv", "net.widths=[4,8]")}
 USUAL = {"confusion", "probe", "responses", "codes", "typical"}
@@ -62,7 +62,8 @@ def test_every_family_has_a_whole_report(name, net, few, folder):
         assert title in page_text(folder)
 
 
-def test_a_rebuild_gives_the_same_page_and_no_second_set_of_events(digits, folder):
+def test_a_rebuild_gives_the_same_page_and_no_second_set_of_events(folder):
+    digits = load_data(configure())
     result = run(digits, folder, "family=dae", *QUICK).result
     state = torch.get_rng_state()
     write_report(folder, digits)
@@ -81,17 +82,22 @@ def test_a_rebuild_gives_the_same_page_and_no_second_set_of_events(digits, folde
     assert hyperparameters(folder).items() >= {"labels": 50, "net.widths": "[24,16]"}.items()
 
 
-def test_the_confusion_matrix_is_that_of_the_models_predictions(few, folder):
+def test_the_confusion_matrix_is_that_of_the_models_predictions(few, folder, monkeypatch):
+    drawn, matrix = [], predictions._matrix
+    monkeypatch.setattr(
+        predictions, "_matrix", lambda *given: drawn.append(given) or matrix(*given)
+    )
     run(few, folder, "family=none", *QUICK, "finetune.epochs=20")
     answers = pretrain.load(folder).run.network(few.test.rows.tensor()).argmax(1)
     expected = confusion_matrix(few.test.targets.long(), answers, labels=range(10))
     assert 0 < expected.trace() < expected.sum()
-    assert (predictions.confusion_counts(open_subject(folder, few, ())) == expected).all()
+    write_report(folder, few)
+    assert (drawn[0][0] == expected).all()
 
 
 def test_the_probe_sees_no_label_beyond_the_budget(few, folder, monkeypatch):
-    fitted, probe = [], predictions.probe
-    monkeypatch.setattr(predictions, "probe", lambda *given: fitted.append(given) or probe(*given))
+    fitted, probe = [], probes.probe
+    monkeypatch.setattr(probes, "probe", lambda *given: fitted.append(given) or probe(*given))
     run(few, folder, "family=ae", *QUICK, "labels=20", "seed=3")
     write_report(folder, few)
     budget, (x, targets, _) = few.labelled(20, seed=3), fitted[0]
@@ -107,6 +113,7 @@ def test_dead_units_and_a_useless_model_are_called_out(few, folder):
     state["stack.1.linear.bias"][12:] = 100
     save_file(state, folder / "model.safetensors")
     result = json.loads((folder / "result.json").read_text())
+    result.pop("checksums", None)
     result["test"]["error"] = result["test"]["majority_error"]
     (folder / "result.json").write_text(json.dumps(result))
     useless, dead = write_report(folder, few)
@@ -149,7 +156,7 @@ def test_an_untypical_row_shows_the_value_that_makes_it_so():
     inputs = own_data("shop.csv", "data.target=price").preprocessing
     values = torch.zeros(1, len(inputs.names), dtype=torch.float64)
     values[0, 0] = 9_999_999
-    assert findings._cells(inputs, inputs(values))[0][0] == pytest.approx(9_999_999, rel=1e-4)
+    assert typical.table_cells(inputs, inputs(values))[0][0] == pytest.approx(9_999_999, rel=1e-4)
 
 
 def test_codes_are_mapped_when_some_numeric_targets_are_blank(folder):
@@ -193,7 +200,7 @@ def test_images_of_any_shape_and_range(folder):
 
 def test_a_figure_that_fails_costs_only_itself(few, folder, monkeypatch):
     run(few, folder, "family=none", *QUICK)
-    monkeypatch.setattr(pictures, "filters", lambda *_: 1 / 0)
+    monkeypatch.setattr(units, "filters", lambda *_: 1 / 0)
     assert gaps(write_report(folder, few)) == [
         "The report leaves out the filters: ZeroDivisionError: division by zero"
     ]

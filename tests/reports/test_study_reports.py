@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ from pages import (
     HOSTILE,
     events,
     figures,
+    finished_comparison,
     hyperparameters,
     lettering,
     page_text,
@@ -16,7 +18,9 @@ from pages import (
 )
 
 from pretrain.reports.canvas import COLOURS, styled
+from pretrain.reports.comparison_tables import full_table, paper_table
 from pretrain.reports.content import Report
+from pretrain.reports.notebook import comparison_html
 from pretrain.reports.page import write_report
 
 
@@ -41,7 +45,7 @@ def test_a_comparison_shows_its_verdict_and_the_numbers_of_its_summary(command, 
     assert write_report(folder) == []
     for paragraph in (folder / "verdict.txt").read_text().splitlines():
         assert paragraph in page_text(folder)
-    assert figures(folder) == {
+    assert figures(folder) - {"reliability"} == {
         "errors",
         "gains-20",
         "gains-40",
@@ -75,8 +79,8 @@ def test_a_comparison_shows_its_verdict_and_the_numbers_of_its_summary(command, 
 
 def test_an_unfinished_comparison_has_means_but_no_verdict_and_hides_no_failure(tmp_path, axes):
     scores = {("none", 30): [10, 14, 12], ("dae", 30): [7, 13], ("vae", 30): [1, None]}
-    folder = unfinished_comparison(tmp_path / "study", scores, planned_runs=9)
-    assert write_report(folder) == [f"vae failed in 1 run: {HOSTILE[0]}"]
+    folder = unfinished_comparison(tmp_path / "study", scores)
+    assert write_report(folder) == [f"vae (1 run): failed: {HOSTILE[0]}"]
     assert "There is no verdict yet. This comparison is unfinished, after 7 of 9" in page_text(
         folder
     )
@@ -85,11 +89,55 @@ def test_an_unfinished_comparison_has_means_but_no_verdict_and_hides_no_failure(
     assert axes["gains-30"].collections[0].get_offsets()[:, 0].tolist() == [3, 1]
 
 
+def test_the_table_for_a_paper_has_arms_by_budgets_and_marks_the_best():
+    record = finished_comparison()
+    table = paper_table(record)
+    assert table.columns[1:] == [
+        f"{name}, {labels} labels" for name in ("Error (%)", "Brier score") for labels in (20, 40)
+    ]
+    assert table.bold == [(2, column) for column in (1, 2, 3, 4)]
+    last = record.rows[-1]
+    assert rf"\textbf{{{last.mean:.2f} $\pm$ {last.sd:.2f}}}" in table.latex()
+    assert f"**{last.measure_mean:.3f} ± {last.measure_sd:.3f}**" in table.markdown()
+    assert not re.search(r"\de-\d", full_table(record).markdown())
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex on PATH")
+def test_the_latex_compiles_whatever_the_arms_are_called(tmp_path):
+    record = finished_comparison([*HOSTILE[:3], r"a_b & 50% \ #{~é"])
+    body = paper_table(record).latex() + full_table(record).latex()
+    source = r"\documentclass{article}\usepackage{booktabs}\begin{document}" + f"\n{body}"
+    (tmp_path / "paper.tex").write_text(source + r"\end{document}", "utf-8")
+    subprocess.run(
+        ["pdflatex", "-halt-on-error", "-interaction=batchmode", "paper.tex"], check=True
+    )
+    assert (tmp_path / "paper.pdf").stat().st_size
+
+
+def test_a_notebook_gets_the_verdict_table_and_figures_and_nothing_else(tmp_path):
+    record = finished_comparison(HOSTILE[:2], budgets=[20])
+    fragment = comparison_html(record)
+    assert "pretraining helps" in fragment and "<table>" in fragment
+    assert fragment.count("data:image/svg+xml") == 2
+    assert not re.search("<(style|script|link|html|body)", fragment)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_cross_validated_comparison_shows_its_measure_and_reliability(tmp_path, axes):
+    record = finished_comparison(budgets=[20])
+    record.save(tmp_path)
+    assert write_report(tmp_path) == []
+    assert "Gain in Brier score over none" in lettering(tmp_path, "gains-20")
+    assert axes["reliability"].lines[-1].get_xydata().tolist() == [
+        list(point) for point in record.reliability["pca"]
+    ]
+
+
 def test_a_comparison_that_has_only_begun(tmp_path):
     folder = unfinished_comparison(tmp_path / "study", {}, data="${x}.csv")
     assert write_report(folder) == []
     assert "Does pretraining help on ${x}.csv?" in page_text(folder)
-    assert "after 0 runs" in page_text(folder)
+    assert "after 0 of 2 runs" in page_text(folder)
 
 
 @pytest.mark.filterwarnings("error")

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from pages import HOSTILE, lettering, sweep
 
 from pretrain.reports.page import write_report
-from pretrain.reports.tables import Table
+from pretrain.reports.tables import ResultTable
 
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
 QUIET += ["--disable-background-networking", "--disable-component-update"]
@@ -40,7 +40,7 @@ def test_names_stay_text_in_figures(hostile_run):
 
 def test_names_stay_text_in_tables():
     names = [*HOSTILE, r"a|b \& *c* `d` &amp; ~~e~~ [f](g)"]
-    table = Table(["50%", "n"], [[name, 1000] for name in names])
+    table = ResultTable(["50%", "n"], [[name, 1000] for name in names])
     assert [row[0] for row in csv.reader(io.StringIO(table.csv()))] == ["50%", *names]
     rendered = MarkdownIt().enable(["table", "strikethrough"]).render(table.markdown())
     assert list(map(html.unescape, re.findall("<td>([^<]*)</td>", rendered))) == names

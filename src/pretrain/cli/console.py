@@ -12,9 +12,12 @@ from rich.table import Table
 from pretrain.config.run import RunConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import printable, say
-from pretrain.reports.records import network_name
+from pretrain.studies.judging import SummaryRow
+from pretrain.studies.measures import MEASURES, familiar_measure
+from pretrain.studies.reading import network_name
+from pretrain.studies.record import ComparisonRecord
 from pretrain.studies.summary import Row
-from pretrain.studies.verdict import number
+from pretrain.studies.wording import counted, number
 from pretrain.training.stage_id import StageId
 
 # A log file has no width, and a table there must not be folded to fit one.
@@ -22,6 +25,7 @@ UNLIMITED_WIDTH = 400
 SHOWN_TRIALS = 4
 REPORT = "report.html"
 PERCENTAGES = {"error", "balanced_accuracy", "majority_error"}
+SHORT_NAMES = {"balanced_error": "bal. error", "brier": "Brier", "mae": "MAE"}
 TEXT_COLUMNS = {"arm", "control", "verdict", "settings", "status"}
 
 
@@ -36,7 +40,7 @@ def show_setting(config: RunConfig, data: Dataset) -> None:
         say(f"  {note}")
     say(
         f"{network_name(config.model_dump())}, {config.device}, {config.precision}, "
-        f"{config.threads} thread{'s' * (config.threads != 1)}"
+        f"{counted(int(config.threads), 'thread')}"
     )
 
 
@@ -104,6 +108,55 @@ def show_comparison(
         say("")
     for paragraph in verdict:
         _console().print(printable(paragraph), end="\n\n")
+
+
+def show_result(record: ComparisonRecord) -> None:
+    """A comparison's table, its failures and notes, and its verdict."""
+    lines = [_result_cells(row, record) for row in record.rows]
+    columns = [name for name in lines[0] if any(line[name] for line in lines)]
+    for name in ("control", "parameters"):
+        if len({line[name] for line in lines} - {""}) == 1:
+            columns.remove(name)
+    # Better fewer columns than figures folded over two lines; summary.csv has them all.
+    widths = {name: 2 + max(len(name), *(len(line[name]) for line in lines)) for name in columns}
+    for name in ("parameters", "F1", "AUC", "95% interval"):
+        if name in columns and sum(widths[column] for column in columns) - 2 > _console().width:
+            columns.remove(name)
+    _table(columns, ([line[name] for name in columns] for line in lines), sections=True)
+    if remarks := record.remarks():
+        for remark in (*remarks, ""):
+            say(remark)
+    for paragraph in record.paragraphs:
+        _console().print(printable(paragraph), end="\n\n")
+
+
+def _result_cells(row: SummaryRow, record: ComparisonRecord) -> dict[str, str]:
+    """The tested measure comes last among the scores, next to its gain and its verdict."""
+
+    def mean_and_sd(measure: str) -> str:
+        like = record.typical_score(measure)
+        return " ± ".join(number(v, like=like) for v in row.score(measure) if v is not None)
+
+    familiar, design = familiar_measure(row.measure), record.design
+    scoring = "CV" if design.folds else design.score_on
+    cells = {
+        "labels": str(row.labels),
+        "arm": row.arm,
+        "parameters": f"{row.parameters:,}" if row.parameters else "",
+        "AUC": number(row.auc, like=0.5),
+        "F1": number(row.f1, like=0.5),
+        f"{scoring} {MEASURES[familiar].words}": mean_and_sd(familiar),
+    }
+    if row.measure != familiar:
+        cells[SHORT_NAMES[row.measure]] = mean_and_sd(row.measure)
+    ends = (row.measure_gain, row.measure_ci_low, row.measure_ci_high)
+    gain, low, high = (number(value, "+", record.typical_score(row.measure)) for value in ends)
+    return cells | {
+        "control": row.measure_control or "",
+        "gain" if row.measure == familiar else f"{SHORT_NAMES[row.measure]} gain": gain,
+        "95% interval": f"{low} to {high}" if low else "",
+        "verdict": row.verdict or f"({row.kind})",
+    }
 
 
 def show_spending(tuning: Dataset, *budgets: int) -> None:

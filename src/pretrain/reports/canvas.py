@@ -129,7 +129,10 @@ class Canvas:
         """`rows` name the positions 0, 1, … from the top, in place of a scale on the y axis."""
         names = [fitted(name) for name in rows or ()]
         left = 0.55 if rows is None else max(map(width_of, names), default=0) + 2 * EDGE
-        left, below = left + LINE * bool(y), below + LINE * bool(x)
+        if y:
+            left += LINE
+        if x:
+            below += LINE
         keys = _flow(legend or {})
         above = EDGE + (keys[-1][1] + 1.3) * LINE if keys else EDGE
         self.size = np.array([WIDTH, below + height + above])

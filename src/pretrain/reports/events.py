@@ -11,23 +11,23 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from pretrain.folders import replacing
-from pretrain.reports.content import Entry, Figure, Report
+from pretrain.reports.content import HParams, PageFigure, Report, without_folders
 
 # Always the same name, so that a new report's events replace the last one's.
 FILE = "events.out.tfevents.report"
 
 
-def write_events(report: Report) -> None:
+def write_events(report: Report, folder: Path) -> None:
     summaries = {".": [_image(report, figure) for figure in report.figures]}
     for place, entry in report.entries.items():
-        name = (report.folder.resolve().name / Path(place)).as_posix()
+        name = (folder.resolve().name / Path(place)).as_posix()
         summaries.setdefault(place, []).extend(_hyperparameters(entry, name))
     for place, found in summaries.items():
         if found:
-            _write(report.folder / place, found)
+            _write(folder / place, found)
 
 
-def _image(report: Report, figure: Figure) -> Summary:
+def _image(report: Report, figure: PageFigure) -> Summary:
     path = report.path(figure, "png")
     with Image.open(path) as file:
         width, height = file.size
@@ -37,8 +37,12 @@ def _image(report: Report, figure: Figure) -> Summary:
     return Summary(value=[Summary.Value(tag=f"report/{figure.name}", image=image)])
 
 
-def _hyperparameters(entry: Entry, name: str) -> list[Summary]:
-    settings = {key: value for key, value in entry.settings.items() if value is not None}
+def _hyperparameters(entry: HParams, name: str) -> list[Summary]:
+    settings = {
+        key: without_folders(value) if isinstance(value, str) else value
+        for key, value in entry.settings.items()
+        if value is not None
+    }
     scores = [Summary.Value(tag=tag, simple_value=value) for tag, value in entry.scores.items()]
     return [hparams_pb(settings, trial_id=name), Summary(value=scores)]
 

@@ -5,19 +5,12 @@ from pathlib import Path
 
 from pretrain.reports import charts
 from pretrain.reports.canvas import look
-from pretrain.reports.content import Entry, Report, counted, with_unit
-from pretrain.reports.records import (
-    MEASURES,
-    Record,
-    data_name,
-    flattened,
-    read_mapping,
-    read_rows,
-    supervised_curve,
-)
-from pretrain.reports.run import score_name
-from pretrain.reports.tables import Table
-from pretrain.studies.verdict import number
+from pretrain.reports.content import HParams, Report, with_unit, without_folders
+from pretrain.reports.records import MEASURES, score_name
+from pretrain.reports.tables import ResultTable
+from pretrain.studies.reading import Record, data_name, flattened, read_mapping, read_rows
+from pretrain.studies.record_files import supervised_curve
+from pretrain.studies.wording import counted, number
 
 # The figures show this many of the best jobs; the table has them all.
 MAX_DRAWN = 20
@@ -40,8 +33,7 @@ def _job_numbers(folder: Path) -> list[int]:
     return sorted(int(name) for name in names if name.isdecimal())
 
 
-def describe_grid(report: Report) -> None:
-    folder = report.folder
+def describe_grid(report: Report, folder: Path) -> None:
     configs = {job: read_mapping(folder / str(job) / "config.yaml") for job in _job_numbers(folder)}
     varied = _differences(configs)
     listed = {row["job"]: row for row in read_rows(folder / "runs.csv")}
@@ -49,8 +41,11 @@ def describe_grid(report: Report) -> None:
         listed.get(job) or _from_folder(folder, job, configs[job], varied[job])
         for job in sorted(listed.keys() | configs.keys())
     ]
+    for job in jobs:
+        job["settings"] = without_folders(job["settings"])
     names = dict.fromkeys(map(data_name, configs.values()))
-    report.kind, report.title = "grid", "A grid of runs" + f" on {', '.join(names)}" * bool(names)
+    report.kind = "grid"
+    report.title = f"A grid of runs on {', '.join(names)}" if names else "A grid of runs"
     report.warnings += [
         f"Job {job['job']} {job['status']}: {job['problem']}" for job in jobs if job.get("problem")
     ]
@@ -64,9 +59,10 @@ def describe_grid(report: Report) -> None:
     ]
     # Scores on different rows have no order.
     alike = all(SCORED_ROWS.isdisjoint(own) for own in varied.values())
-    if alike and (score := next((key for key in MEASURES if key in columns), None)):
+    score = next((key for key in MEASURES if key in columns), None)
+    if alike and score:
         scored = [job for job in done if job.get(score) is not None]
-        _rank(report, sorted(scored, key=lambda job: job[score]), score, split)
+        _rank(report, folder, sorted(scored, key=lambda job: job[score]), score, split)
 
     report.begin("Jobs")
     lines = [
@@ -74,16 +70,16 @@ def describe_grid(report: Report) -> None:
         | {score_name(key): job.get(key) for key in columns}
         for job in jobs
     ]
-    report.add_results(Table.of(lines, f"Scores on {split} rows." if alike else "Scores."))
+    report.add_results(ResultTable.of(lines, f"Scores on {split} rows." if alike else "Scores."))
     for job in done:
         scores = {f"{split}/{key}": job[key] for key in columns if job.get(key) is not None}
         settings = {"job": job["job"], **varied.get(job["job"], {})}
-        report.entries[f"hparams/job-{job['job']}"] = Entry(settings, scores)
+        report.entries[f"hparams/job-{job['job']}"] = HParams(settings, scores)
 
 
 def _differences(configs: dict[int, Record]) -> dict[int, Record]:
     """Of each job's settings, those that are not the same in all."""
-    flat = {job: flattened(config) for job, config in configs.items()}
+    flat = {job: flattened(config | {"asked": {}}) for job, config in configs.items()}
     return {
         job: {k: v for k, v in own.items() if any(other.get(k) != v for other in flat.values())}
         for job, own in flat.items()
@@ -102,26 +98,30 @@ def _from_folder(folder: Path, job: int, config: Record, varied: Record) -> Reco
     }
 
 
-def _rank(report: Report, ranked: Sequence[Record], score: str, split: str) -> None:
+def _rank(report: Report, folder: Path, ranked: Sequence[Record], score: str, split: str) -> None:
     name, unit = MEASURES[score]
     best = ranked[0]
     lead = f"Job {best['job']} has the lowest {split} {name}, {number(best[score])}{unit}."
-    report.answers.insert(0, lead + f" It has {best['settings']}." * bool(best["settings"]))
+    report.answers.insert(0, f"{lead} It has {best['settings']}." if best["settings"] else lead)
     report.details = [
         "Each job is a single run, so a small difference may be luck, and the lowest of many "
         "scores flatters its job. For intervals and a verdict, use pretrain compare."
     ]
     shown = {f"{job['job']}: {job['settings']}": job for job in ranked[:MAX_DRAWN]}
     looks = {label: look(index) for index, label in enumerate(shown)}
-    which = f" The best {MAX_DRAWN} of {len(ranked):,} jobs." * (len(ranked) > MAX_DRAWN)
+    which = f" The best {MAX_DRAWN} of {len(ranked):,} jobs." if len(ranked) > MAX_DRAWN else ""
     report.begin("Scores")
     with report.attempt("the scores"):
         values, colours = [job[score] for job in shown.values()], [k.color for k in looks.values()]
         canvas = charts.bars(list(shown), values, with_unit(f"{split} {name}", unit), colours)
         report.add("scores", "Score of each job", f"Lower is better.{which}", canvas)
     with report.attempt("the learning curves"):
-        found = {n: supervised_curve([report.folder / str(job["job"])]) for n, job in shown.items()}
-        if curves := {label: curve for label, curve in found.items() if curve}:
+        curves = {}
+        for label, job in shown.items():
+            points = supervised_curve(read_mapping(folder / str(job["job"]) / "curves.json"))
+            if curve := charts.mean_curve([points]):
+                curves[label] = curve
+        if curves:
             canvas = charts.learning_curves(curves, looks)
             caption = f"The loss on the labelled training rows.{which}"
             report.add("learning", "Learning curves", caption, canvas)

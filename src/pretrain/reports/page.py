@@ -1,22 +1,19 @@
 """`write_report`: from a folder's records to its page, figures, tables and TensorBoard events."""
 
-import base64
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import jinja2
-
-from pretrain.errors import UserError, one_line, printable
+from pretrain.errors import UserError, one_line
 from pretrain.folders import write
 from pretrain.reports.canvas import styled
 from pretrain.reports.comparison import describe_comparison
 from pretrain.reports.content import Report, unwritable
 from pretrain.reports.events import write_events
 from pretrain.reports.grid import describe_grid, is_grid
-from pretrain.reports.run import describe_run
+from pretrain.reports.layout import render
 from pretrain.reports.sweep import describe_sweep
+from pretrain.studies.record import ComparisonRecord
 
 if TYPE_CHECKING:
     from pretrain.data.dataset import Dataset
@@ -34,9 +31,8 @@ def write_report(
     """
     report = Report(folder)
     try:
-        describe = _describer(folder, data, imports)
         with styled():
-            describe(report)
+            _describe(report, folder, data, imports)
     except UserError:
         raise
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -46,53 +42,27 @@ def write_report(
             f"the records in {folder} are damaged or not from pretrain ({one_line(error)[:160]})"
         ) from error
     with report.attempt("TensorBoard's events"):
-        write_events(report)
-    _write_files(report)
+        write_events(report, folder)
+    for name, export in report.exports.items():
+        write(folder / name, export.text)
+    write(folder / PAGE, render(PAGE, report))
     return report.warnings
 
 
-def _describer(
-    folder: Path, data: "Dataset | None", imports: Sequence[str]
-) -> Callable[[Report], None]:
+def _describe(report: Report, folder: Path, data: "Dataset | None", imports: Sequence[str]) -> None:
     if (folder / "study.yaml").is_file():
-        return describe_comparison
-    if (folder / "sweep.yaml").is_file():
-        return describe_sweep
-    if (folder / "config.yaml").is_file():
-        return partial(describe_run, data=data, imports=imports)
-    if is_grid(folder):
-        return describe_grid
-    problem = "holds no run, comparison, sweep or grid" if folder.is_dir() else "is not a folder"
-    raise UserError(f"{folder} {problem}; give the folder that a command saved its results in")
+        describe_comparison(report, ComparisonRecord.load(folder))
+    elif (folder / "sweep.yaml").is_file():
+        describe_sweep(report, folder)
+    elif (folder / "config.yaml").is_file():
+        # Here, so that a study's report does not import torch.
+        from pretrain.reports.run import describe_run
 
-
-def _write_files(report: Report) -> None:
-    exports = {}
-    if table := report.table:
-        exports = {
-            "table.csv": ("CSV", table.csv()),
-            "table.md": ("Markdown", table.markdown()),
-            "table.tex": ("LaTeX", table.latex()),
-        }
-    for name, (_, text) in exports.items():
-        write(report.folder / name, text)
-    images = {
-        figure.name: base64.b64encode(report.path(figure, "svg").read_bytes()).decode()
-        for figure in report.figures
-    }
-    sections = [s for s in report.sections if s.figures or s.tables or s.facts]
-    page = _template().render(report=report, sections=sections, images=images, exports=exports)
-    write(report.folder / PAGE, page)
-
-
-@cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("pretrain.reports"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["printable"] = printable
-    return environment.get_template(PAGE)
+        describe_run(report, folder, data, imports)
+    elif is_grid(folder):
+        describe_grid(report, folder)
+    else:
+        problem = (
+            "holds no run, comparison, sweep or grid" if folder.is_dir() else "is not a folder"
+        )
+        raise UserError(f"{folder} {problem}; give the folder that a command saved its results in")

@@ -1,48 +1,49 @@
-"""Figures that need labels: where the network errs, and what each block's codes are worth."""
+"""Where a run's predictions err, and how far its probabilities can be trusted."""
+
+from dataclasses import dataclass
 
 import numpy as np
-import torch
-from safetensors.torch import load_file
-from torch import Tensor
-from torch.nn import functional as F
 
-from pretrain.reports.canvas import COLOURS, EDGE, GREY, INK, Canvas, Look, fitted, look, width_of
-from pretrain.reports.content import Report, with_unit
-from pretrain.reports.measures import probe
-from pretrain.reports.records import MEASURES, target_name
-from pretrain.reports.subject import Subject, codes_of, shuffled
+from pretrain.reports import charts
+from pretrain.reports.canvas import COLOURS, EDGE, INK, Canvas, fitted, look, width_of
+from pretrain.reports.content import Report
+from pretrain.studies.measures import reliability
 
-PROBE_LABELS = 500
+MAX_DOTS = 2000
 # Up to this many classes have their names on the confusion matrix, and their counts in it.
 NAMED_CLASSES, COUNTED_CLASSES = 24, 12
 
 
-def mistakes(report: Report, subject: Subject) -> None:
-    if subject.run.network and len(subject.data.scored.rows):
-        (_confusion if subject.run.classes else _residuals)(report, subject)
+@dataclass(frozen=True)
+class ScoredPredictions:
+    # Class probabilities or values.
+    predictions: np.ndarray
+    targets: np.ndarray
+    # None for a numeric target.
+    classes: list[str] | None
+    target: str
+    # Which rows they are, in words.
+    described: str
 
 
-def confusion_counts(subject: Subject) -> np.ndarray:
-    """True class by predicted class, over as many scored rows as time allows."""
-    network, scored = subject.run.network, subject.data.scored
-    assert network and subject.run.classes
-    # The run recorded which rows it got right, so only the others need the network.
-    path, order = subject.folder / "losses.safetensors", shuffled(len(scored.rows))
-    wrong = load_file(path)["row_losses"] > 0 if path.is_file() else torch.ones(len(order)).bool()
-    order = order[wrong[order].cumsum(0) <= 2 * subject.limit]
-    truth = scored.targets[order].long()
-    answers = truth.clone()
-    if (asked := wrong[order]).any():
-        answers[asked] = scored.rows.select(order[asked]).map(network).tensor().argmax(1)
-    size = len(subject.run.classes)
-    return torch.bincount(truth * size + answers, minlength=size**2).view(size, size).numpy()
+def describe_predictions(report: Report, scored: ScoredPredictions) -> None:
+    if not scored.classes:
+        _residuals(report, scored)
+        return
+    _confusion(report, scored, scored.classes)
+    curve = reliability(scored.predictions, scored.targets.astype(int))
+    report.add(
+        "reliability",
+        "Reliability of the probabilities",
+        f"On {scored.described}. {charts.RELIABILITY}",
+        charts.reliability({"": curve}, {"": look(0)}, len(scored.classes) == 2),
+    )
 
 
-def _confusion(report: Report, subject: Subject) -> None:
-    counts, classes = confusion_counts(subject), subject.run.classes or []
-    used, rows = int(counts.sum()), len(subject.data.scored.rows)
-    share = f"a random {used:,} of the" if used < rows else "all"
-    caption = f"On {share} {rows:,} {subject.split} rows."
+def _confusion(report: Report, scored: ScoredPredictions, classes: list[str]) -> None:
+    counts = np.zeros((len(classes), len(classes)), int)
+    np.add.at(counts, (scored.targets.astype(int), scored.predictions.argmax(1)), 1)
+    caption = f"On {scored.described}."
     errors = counts - np.diag(counts.diagonal())
     if errors.any():
         true, answer = np.unravel_index(errors.argmax(), errors.shape)
@@ -61,7 +62,7 @@ def _matrix(counts: np.ndarray, classes: list[str]) -> Canvas:
         canvas = Canvas(
             "Predicted class", "True class", rows=names, height=side, right=0.9, below=below
         )
-        canvas.axes.set_xticks(range(len(names)), names, rotation=90 * upright)
+        canvas.axes.set_xticks(range(len(names)), names, rotation=90 if upright else 0)
         canvas.axes.tick_params(length=0)
     else:
         canvas = Canvas(
@@ -82,49 +83,15 @@ def _matrix(counts: np.ndarray, classes: list[str]) -> Canvas:
     return canvas
 
 
-def _residuals(report: Report, subject: Subject) -> None:
-    answers = subject.answers
-    target = target_name(subject.config.data.target) or "target"
-    canvas = Canvas(f"Predicted {target}", "Residual: true − predicted")
+def _residuals(report: Report, scored: ScoredPredictions) -> None:
+    shown = np.random.default_rng(0).permutation(len(scored.targets))[:MAX_DOTS]
+    answers, truth = scored.predictions[shown], scored.targets[shown]
+    canvas = Canvas(f"Predicted {scored.target or 'target'}", "Residual: true − predicted")
     canvas.axes.axhline(0, color=INK, linewidth=0.9)
-    residuals = subject.sample.targets - answers
-    canvas.axes.plot(answers, residuals, "o", color=COLOURS[0], ms=2.6, mew=0, alpha=0.5)
+    canvas.axes.plot(answers, truth - answers, "o", color=COLOURS[0], ms=2.6, mew=0, alpha=0.5)
+    share = f"a random {MAX_DOTS:,} of " if len(scored.targets) > MAX_DOTS else ""
     caption = (
-        f"On {subject.described}, in the target's units. A trend or a funnel is structure "
+        f"On {share}{scored.described}, in the target's units. A trend or a funnel is structure "
         "that the model missed."
     )
     report.add("residuals", "Residuals", caption, canvas)
-
-
-def probe_by_block(report: Report, subject: Subject) -> None:
-    task, config, classes = subject.run.task, subject.config, subject.run.classes
-    if not (task and len(subject.data.scored.rows)):
-        return
-    budget = subject.data.labelled(config.labels, config.seed)
-    # Every prefix of the budget is stratified.
-    used = budget.select(torch.arange(min(len(budget.rows), PROBE_LABELS, subject.limit)))
-    if len(used.rows) < 2:
-        return
-    x, encoded = used.rows.tensor(), task.encode(used.targets)
-    targets = F.one_hot(encoded, len(classes)) if classes else encoded[:, None]
-    key = "error" if classes else "rmse"
-
-    def error(answers: Tensor) -> float:
-        return task.scores(answers.numpy(), subject.sample.targets.numpy())[key]
-
-    pairs = zip([x, *codes_of(subject.stack, x)], [subject.x, *subject.codes], strict=True)
-    errors = [error(task.decode(probe(a.flatten(1), targets, b.flatten(1)))) for a, b in pairs]
-    name, unit = MEASURES[key]
-    legend = {f"probe {subject.moment}": look(0), "the trained network": Look(GREY, "", "--")}
-    quantity = with_unit(f"{config.score_on} {name}", unit or target_name(config.data.target))
-    canvas = Canvas("Block", quantity, legend=legend)
-    canvas.axes.plot(errors, **look(0).style)
-    canvas.axes.axhline(error(subject.answers), color=GREY, linestyle="--")
-    canvas.axes.set_xticks(range(len(errors)), ["input", *map(str, range(1, len(errors)))])
-    share = f"the first {len(x):,} of the run's" if len(x) < len(budget.rows) else "the run's"
-    caption = (
-        f"Ridge regression on each block's codes, fitted on {share} {len(budget.rows):,} labelled "
-        f"training rows and scored on {subject.described}. "
-        "Where the line falls, depth adds something."
-    )
-    report.add("probe", "Linear probe by block", caption, canvas)

@@ -1,99 +1,23 @@
-"""Reading what runs and studies saved, some of which may not be there yet."""
+"""Names for the scores that runs save."""
 
-import csv
-import json
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any
+from pretrain.reports.content import capitalised
 
-import numpy as np
-import yaml
-
-from pretrain.config.compose import flatten, from_yaml
-from pretrain.config.data import HintsConfig
-from pretrain.errors import UserError, one_line
-from pretrain.reports.tables import Cell
-
-Record = dict[str, Any]
-# Columns that hold names, even where a name looks like a number.
-TEXT_COLUMNS = {"arm", "control", "folder", "settings", "problem"}
 # The scores that a report leads with: for each, its name in words and its unit.
 MEASURES = {"error": ("error", "%"), "rmse": ("RMSE", ""), "squared_error": ("squared error", "")}
+SCORE_NAMES = {
+    "error": "Error (%)",
+    "balanced_accuracy": "Balanced accuracy (%)",
+    "balanced_error": "Balanced error (%)",
+    "majority_error": "Majority-class error (%)",
+    "brier": "Brier score",
+    "auc": "AUC",
+    "f1": "F1",
+    "mae": "Mean absolute error",
+    "rmse": "RMSE",
+    "r2": "R²",
+    "constant_rmse": "RMSE of the mean",
+}
 
 
-def read_mapping(path: Path) -> Record:
-    """A JSON or YAML file, or nothing if it is not there."""
-    if not path.is_file():
-        return {}
-    try:
-        content = path.read_bytes()
-        if path.suffix == ".json":
-            return dict(json.loads(content))
-        # OmegaConf is slow, and is needed only to undo its own escapes.
-        if rb"\${" in content:
-            return dict(from_yaml(path))
-        return dict(yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
-    except (ValueError, TypeError, yaml.YAMLError) as error:
-        raise UserError(f"{path} is damaged ({one_line(error)[:160]})") from error
-
-
-def read_rows(path: Path) -> list[Record]:
-    """A CSV file with its numbers as numbers and None for a gap; nothing if it is not there."""
-    if not path.is_file():
-        return []
-    with path.open(encoding="utf-8", newline="") as file:
-        return [
-            {name: text if name in TEXT_COLUMNS else _parsed(text) for name, text in row.items()}
-            for row in csv.DictReader(file)
-        ]
-
-
-def _parsed(text: str) -> Cell:
-    for kind in (int, float):
-        try:
-            return kind(text)
-        except ValueError:
-            continue
-    return text or None
-
-
-def flattened(config: Mapping[str, Any]) -> dict[str, Cell]:
-    """Nested settings as the command line would set them."""
-    return {key: _as_typed(value) for key, value in flatten(config).items()}
-
-
-def _as_typed(value: Any) -> Cell:
-    if isinstance(value, list):
-        return f"[{','.join(map(str, value))}]"
-    return str(value).lower() if isinstance(value, bool) else value
-
-
-def data_name(config: Record) -> str:
-    data = config["data"]
-    return Path(data["path"]).name if data["path"] else data["name"]
-
-
-def target_name(target: str | None) -> str:
-    """A column's name, or a label file's without its folders."""
-    return Path(target).stem if target and target.lower().endswith(".npy") else target or ""
-
-
-def network_name(config: Record) -> str:
-    net = config["net"]
-    widths = "-".join(map(str, [*net["widths"], *net["dense"]]))
-    hints = "on" if HintsConfig.parse(config["hints"]).active else "off"
-    return f"{net['block'].rpartition('.')[2]} {widths}, hints {hints}"
-
-
-def supervised_curve(runs: Iterable[Path]) -> tuple[np.ndarray, np.ndarray] | None:
-    """The supervised training loss, averaged over runs for as long as all of them lasted."""
-    curves = []
-    for run in runs:
-        stages = read_mapping(run / "curves.json")
-        points = stages.get("finetune") or stages.get("joint") or []
-        if curve := [(p["step"], p["supervised"]) for p in points if "supervised" in p]:
-            curves.append(curve)
-    if not curves:
-        return None
-    steps, losses = np.mean(list(zip(*curves, strict=False)), axis=1).T
-    return steps, losses
+def score_name(key: str) -> str:
+    return SCORE_NAMES.get(key) or capitalised(key.replace("_", " "))

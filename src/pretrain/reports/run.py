@@ -3,158 +3,167 @@
 import re
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from pretrain.data.dataset import Dataset
 from pretrain.errors import one_line
 from pretrain.folders import write_json
 from pretrain.reports import charts
 from pretrain.reports.canvas import look
-from pretrain.reports.content import FIGURES, Entry, Report, Section, capitalised, counted
-from pretrain.reports.records import (
-    MEASURES,
+from pretrain.reports.content import (
+    FIGURES,
+    HParams,
+    PageSection,
+    Report,
+    capitalised,
+    without_folders,
+)
+from pretrain.reports.findings import describe_model
+from pretrain.reports.predictions import ScoredPredictions, describe_predictions
+from pretrain.reports.records import score_name
+from pretrain.reports.subject import open_subject
+from pretrain.reports.tables import ResultTable, as_text
+from pretrain.storage import run_folder as files
+from pretrain.storage.record import RunRecord, StageSummary
+from pretrain.studies.measures import MEASURES
+from pretrain.studies.reading import (
     Record,
     data_name,
     flattened,
     network_name,
     read_mapping,
+    target_name,
 )
-from pretrain.reports.tables import Table, as_text
-from pretrain.studies.verdict import number
-from pretrain.training.stage_id import StageId
-
-if TYPE_CHECKING:
-    from pretrain.data.dataset import Dataset
+from pretrain.studies.run_warnings import CONSTANT_ANSWERS, DEAD_UNITS, run_warnings
+from pretrain.studies.wording import counted, number
 
 # What was found with the model and its data, kept for when either is no longer at hand.
 FINDINGS = f"{FIGURES}/findings.json"
-SCORE_NAMES = {
-    "error": "Error (%)",
-    "balanced_accuracy": "Balanced accuracy (%)",
-    "majority_error": "Majority-class error (%)",
-    "rmse": "RMSE",
-    "r2": "R²",
-    "constant_rmse": "RMSE of the mean",
-}
-# For each measure, the score of the simplest answer, and that answer.
-RIVALS = {
-    "error": ("majority_error", "always answering the majority class"),
-    "rmse": ("constant_rmse", "always answering the mean"),
-}
 
 
-def score_name(key: str) -> str:
-    return SCORE_NAMES.get(key) or capitalised(key.replace("_", " "))
-
-
-def describe_run(report: Report, data: "Dataset | None", imports: Sequence[str]) -> None:
-    config = read_mapping(report.folder / "config.yaml")
-    result = read_mapping(report.folder / "result.json")
+def describe_run(
+    report: Report, folder: Path, data: Dataset | None, imports: Sequence[str]
+) -> None:
+    config = read_mapping(folder / files.CONFIG)
+    config.pop("asked", None)
     # A class's name, as words.
     family = re.sub("(?<=[a-z])(?=[A-Z])", " ", config["family"]["_target_"].rpartition(".")[2])
     report.kind, report.title = "run", f"{family} on {data_name(config)}"
-    split, stages = config["score_on"], result.get("stages", [])
-    report.warnings += [f"{_place(stage)}: {note}" for stage in stages for note in stage["notes"]]
-    if result.get("status") == "done":
-        _answer(report, result, split)
-        _findings(report, data, imports)
-        # The scores are among the events of training already.
-        seconds = {"seconds": sum(result["seconds"].values())}
-        report.entries["."] = Entry(flattened(config), seconds)
-    elif result:
-        report.answers = [f"This run failed. {capitalised(result['error'])}"]
-    else:
+    result = read_mapping(folder / files.RESULT)
+    record = RunRecord.model_validate(result)
+    rows = "cross-validated" if record.folds else config["score_on"]
+    report.warnings += [*record.notes, *run_warnings(record)]
+    if not result:
         report.answers = ["This run is unfinished. It is still training, or was interrupted."]
+    elif record.status != "done":
+        report.answers = [f"This run failed. {capitalised(record.error or '')}"]
+    else:
+        _answer(report, record, rows)
+        saved = _saved_predictions(report, folder, config, rows)
+        _findings(report, folder, data, imports, predictions=not saved)
+        # The scores are among the events of training already.
+        report.entries["."] = HParams(flattened(config), {"seconds": record.total_seconds})
 
     training = report.begin("Training")
-    curves = read_mapping(report.folder / "curves.json")
-    for name in dict.fromkeys(stage["stage"] for stage in stages):
+    curves = read_mapping(folder / files.CURVES)
+    for name in dict.fromkeys(stage.stage for stage in record.stages):
         with report.attempt(f"the losses of {name}"):
             _losses(report, name, curves)
-    if stages:
-        training.tables.append(_stages(stages))
+    if record.stages:
+        training.tables.append(_stages(record.stages))
     report.begin("Scores")
-    if scores := result.get(split):
-        line = {"Labels": result["labels"]} | {score_name(key): v for key, v in scores.items()}
-        report.add_results(Table.of([line], f"On {split} rows."))
-    report.begin("Settings").facts = _settings(config, result)
+    if scores := record.test or record.validation:
+        line = {"Labels": record.labels} | {score_name(key): v for key, v in scores.items()}
+        report.add_results(ResultTable.of([line], f"On {rows} rows."))
+    report.begin("Settings").facts = _settings(config, record)
 
 
-def _place(stage: Record) -> str:
-    return str(StageId(stage["stage"], stage["block"]))
-
-
-def _answer(report: Report, result: Record, split: str) -> None:
-    scores = result.get(split, {})
-    key = next((key for key in RIVALS if key in scores), None)
-    if key is None:
-        listed = ", ".join(
-            f"{k.replace('_', ' ')} {as_text(v)}" for k, v in scores.items() if k != "rows"
-        )
-        scored = f"On {split} rows: {listed}." if listed else "There were no rows to score it on."
-        report.answers = [f"Trained with {counted(result['labels'], 'label')}. {scored}"]
+def _answer(report: Report, record: RunRecord, rows: str) -> None:
+    scores, labels = record.scores, counted(record.labels, "label")
+    name = next((name for name in CONSTANT_ANSWERS if name in scores), None)
+    if name is None:
+        listed = ", ".join(f"{key.replace('_', ' ')} {as_text(v)}" for key, v in scores.items())
+        scored = f"On {rows} rows: {listed}." if listed else "There were no rows to score it on."
+        report.answers = [f"Trained with {labels}. {scored}"]
         return
-    (name, unit), (rival, answer) = MEASURES[key], RIVALS[key]
-    own, simplest = (f"{number(scores[k])}{unit}" for k in (key, rival))
-    report.answers = [
-        f"With {counted(result['labels'], 'label')}, the {split} {name} is {own}. "
-        f"{capitalised(answer)} would give {simplest}."
-    ]
+    measure, (constant, answer) = MEASURES[name], CONSTANT_ANSWERS[name]
+    text = f"With {labels}, the {rows} {measure.words} is {number(scores[name])}{measure.unit}."
+    if constant in scores:
+        text += f" {capitalised(answer)} would give {number(scores[constant])}{measure.unit}."
+    report.answers = [text]
     report.details = ["One run cannot tell whether pretraining helped; pretrain compare can."]
-    if scores[key] >= scores[rival]:
-        report.warnings.append(
-            f"The model is no better than {answer}: its {split} {name} is {own} against {simplest}."
-        )
 
 
-def _findings(report: Report, data: "Dataset | None", imports: Sequence[str]) -> None:
-    # Here, so that a study's report does not import torch.
-    from pretrain.reports.findings import describe_model
-    from pretrain.reports.subject import open_subject
+def _saved_predictions(report: Report, folder: Path, config: Record, rows: str) -> bool:
+    """Draw the predictions that the run saved, and say whether it saved any."""
+    with report.attempt("the saved predictions"):
+        arrays = files.RunFolder(folder).row_arrays()
+        if {"predictions", "targets"} <= arrays.keys():
+            scored = ScoredPredictions(
+                arrays["predictions"],
+                arrays["targets"],
+                read_mapping(folder / files.PREPROCESSING)["classes"],
+                target_name(config["data"]["target"]),
+                f"all {len(arrays['targets']):,} {rows} rows",
+            )
+            report.begin("Predictions")
+            describe_predictions(report, scored)
+            return True
+    return False
 
-    found = Report(report.folder)
+
+def _findings(
+    report: Report, folder: Path, data: Dataset | None, imports: Sequence[str], predictions: bool
+) -> None:
+    found = Report(folder)
     try:
-        subject = open_subject(report.folder, data, imports)
+        subject = open_subject(folder, data, imports)
     except Exception as error:
-        _recall(found)
+        _recall(found, folder)
         lead = "are kept from an earlier report" if found.figures else "are left out"
         found.warnings.append(f"The figures of the model {lead}: {one_line(error)}")
     else:
-        describe_model(found, subject)
+        describe_model(found, subject, predictions)
         if found.figures:
             sections = list(map(asdict, found.sections))
-            write_json(report.folder / FINDINGS, {"sections": sections, "warnings": found.warnings})
+            warnings = list(map(without_folders, found.warnings))
+            write_json(folder / FINDINGS, {"sections": sections, "warnings": warnings})
+    if any(warning.startswith(DEAD_UNITS) for warning in report.warnings):
+        found.warnings = [text for text in found.warnings if not text.startswith(DEAD_UNITS)]
     report.sections += found.sections
+    report.svgs |= found.svgs
     report.warnings += found.warnings
 
 
-def _recall(found: Report) -> None:
+def _recall(found: Report, folder: Path) -> None:
     with found.attempt("its earlier figures"):
-        saved = read_mapping(found.folder / FINDINGS)
-        found.sections = TypeAdapter(list[Section]).validate_python(saved.get("sections", []))
+        saved = read_mapping(folder / FINDINGS)
+        found.sections = TypeAdapter(list[PageSection]).validate_python(saved.get("sections", []))
         found.warnings = list(map(str, saved.get("warnings", [])))
     for section in found.sections:
         section.figures = [f for f in section.figures if found.path(f, "svg").is_file()]
+    found.svgs = {figure.name: found.path(figure, "svg").read_bytes() for figure in found.figures}
 
 
 def _losses(report: Report, stage: str, curves: Record) -> None:
     """One figure for a stage: a colour for each block, and dashes for each further term."""
-    places = {
+    by_block = {
         key.partition("_")[2]: c for key, c in curves.items() if key.partition("_")[0] == stage
     }
     drawn, looks = {}, {}
-    for index, (block, points) in enumerate(places.items()):
+    for index, (block, points) in enumerate(by_block.items()):
         terms = dict.fromkeys(term for point in points for term in point if term != "step")
         for order, term in enumerate(terms):
-            name = f"block {block}: " * bool(block) + term.replace("_", " ")
+            name = (f"block {block}: {term}" if block else term).replace("_", " ")
             known = [point for point in points if term in point]
             drawn[name] = [point["step"] for point in known], [point[term] for point in known]
             dashes = ("-", "--", ":", "-.")[order % 4]
             looks[name] = look(index)._replace(linestyle=dashes) if block else look(order)
     if drawn:
         caption = "Each term of the training loss, with its weight applied."
-        if len(places) > 1:
+        if len(by_block) > 1:
             caption += (
                 " Blocks have different inputs, so compare their shapes and not their heights."
             )
@@ -162,30 +171,31 @@ def _losses(report: Report, stage: str, curves: Record) -> None:
         report.add(f"losses-{stage}", f"Losses: {stage}", caption, canvas)
 
 
-def _stages(stages: Sequence[Record]) -> Table:
+def _stages(stages: Sequence[StageSummary]) -> ResultTable:
     lines = [
-        {"Stage": _place(stage), "Steps": stage["steps"], "Seconds": stage["seconds"]}
-        | {score_name(key): value for key, value in stage["held_out"].items()}
+        {"Stage": stage.name, "Steps": stage.steps, "Seconds": stage.seconds}
+        | {score_name(key): value for key, value in stage.held_out.items()}
         for stage in stages
     ]
-    held_out = any(stage["held_out"] for stage in stages)
-    return Table.of(lines, "Scores are on rows held out from pretraining." * held_out)
+    held_out = any(stage.held_out for stage in stages)
+    caption = "Scores are on rows held out from pretraining." if held_out else ""
+    return ResultTable.of(lines, caption, {"Seconds": 1})
 
 
-def _settings(config: Record, result: Record) -> dict[str, str]:
+def _settings(config: Record, record: RunRecord) -> dict[str, str]:
     family = flattened(config["family"])
     facts = {
-        "Data": config["data"]["path"] or config["data"]["name"],
-        "Target": config["data"]["target"],
+        "Data": data_name(config),
+        "Target": target_name(config["data"]["target"]),
         "Family": ", ".join(
             [str(family.pop("_target_")), *(f"{k}={v}" for k, v in family.items())]
         ),
         "Network": network_name(config),
         "Stages": ", ".join(config["stages"]),
-        "Started from": config["init"],
+        "Started from": config["init"] and Path(config["init"]).name,
         "Seed": str(config["seed"]),
         "Hardware": f"{config['device']}, {config['precision']}, threads={config['threads']}",
-        "Versions": ", ".join(map(" ".join, result.get("versions", {}).items())),
+        "Versions": ", ".join(map(" ".join, record.versions.items())),
         "To replay it": "pretrain run --config config.yaml, with the file beside this page",
     }
     return {name: fact for name, fact in facts.items() if fact}

@@ -14,11 +14,16 @@ from torch import Tensor
 from pretrain.config.compose import from_yaml
 from pretrain.config.run import RunConfig
 from pretrain.data.dataset import Dataset, Split
-from pretrain.data.rows import CPU, Rows
+from pretrain.data.kinds import Inputs
+from pretrain.data.readers.named import read_named
+from pretrain.data.rows import CPU
 from pretrain.errors import UserError
-from pretrain.inference.reader import SavedRun, open_run
+from pretrain.inference.reader import open_run
+from pretrain.inference.saved_run import SavedRun
 from pretrain.nets.stack import Stack
 from pretrain.seeding import seeded
+from pretrain.storage.run_folder import CONFIG
+from pretrain.studies.run_warnings import codes_of
 from pretrain.studies.start import start
 
 # The multiply-adds of one pass of the sample through the stack, and the values that it may hold.
@@ -28,10 +33,13 @@ MIN_ROWS, MAX_ROWS = 20, 2000
 
 @dataclass
 class Subject:
-    folder: Path
     config: RunConfig
     run: SavedRun
     data: Dataset
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.run.preprocessing
 
     @property
     def stack(self) -> Stack:
@@ -44,7 +52,10 @@ class Subject:
 
     @property
     def moment(self) -> str:
-        return "after pretraining" if self.finetuned else "after training"
+        """When `stack` was as it is."""
+        pretrained = self.config.pretraining_stages or self.config.init
+        joint = self.config.supervised_stage == "joint"
+        return "after pretraining" if pretrained and not joint else "after training"
 
     @contextmanager
     def examined(self, purpose: str) -> Iterator[None]:
@@ -61,18 +72,17 @@ class Subject:
     @cached_property
     def limit(self) -> int:
         """How many rows a figure may send through the stack."""
-        work, values = 0, math.prod(self.stack.in_shape)
-        for block in self.stack:
-            positions = math.prod(block.in_shape[1:]) if len(block.out_shape) == 3 else 1
-            work += positions * sum(p.numel() for p in block.parameters())
-            values += math.prod(block.out_shape)
-        return max(MIN_ROWS, int(min(MAX_ROWS, WORK / work, VALUES / values)))
+        shapes = [self.stack.in_shape, *(block.out_shape for block in self.stack)]
+        affordable = WORK / max(1, self.stack.multiply_adds)
+        return max(MIN_ROWS, int(min(MAX_ROWS, affordable, VALUES / sum(map(math.prod, shapes)))))
 
     @cached_property
     def sample(self) -> Split:
         """Rows that training never saw, if there are any, and with labels if any have them."""
         splits = (self.data.scored, self.data.test, self.data.train)
-        return drawn(next(split for split in splits if len(split.rows)), self.limit)
+        split = next(split for split in splits if len(split.rows))
+        order = torch.randperm(len(split.rows), generator=torch.Generator().manual_seed(0))
+        return split.select(order[: self.limit])
 
     @property
     def split(self) -> str:
@@ -81,6 +91,18 @@ class Subject:
     @property
     def described(self) -> str:
         return f"{len(self.x):,} {self.split} rows"
+
+    @property
+    def row_numbers(self) -> np.ndarray | None:
+        """Of the sample, counted from 1 in the data that its rows were read from."""
+        ids, data = self.sample.ids, self.config.data
+        if ids is None:
+            return None
+        published = not data.path and data.name != "in_memory"
+        if self.split == "test" and (data.test_path or published):
+            assert self.data.test.ids is not None
+            ids = ids - self.data.test.ids.min()
+        return ids + 1
 
     @cached_property
     def x(self) -> Tensor:
@@ -92,50 +114,47 @@ class Subject:
 
     @cached_property
     def final_codes(self) -> list[Tensor]:
-        network = self.run.network
-        return codes_of(network.stack, self.x) if network and self.finetuned else self.codes
+        return codes_of(self.run.final_stack, self.x) if self.finetuned else self.codes
 
-    @property
-    def answers(self) -> Tensor:
+    @cached_property
+    def predictions(self) -> np.ndarray:
+        """The final network's, for the sample: class probabilities or values."""
         assert self.run.task and self.run.network
-        return self.run.task.decode(self.run.network.head(self.final_codes[-1].flatten(1)))
-
-
-def codes_of(stack: Stack, x: Tensor) -> list[Tensor]:
-    codes = [x]
-    for block in stack:
-        codes.append(Rows(codes[-1]).map(block).tensor())
-    return codes[1:]
-
-
-def drawn(split: Split, count: int) -> Split:
-    return split.select(shuffled(len(split.rows))[:count])
-
-
-def shuffled(count: int) -> Tensor:
-    """The same order in every report."""
-    return torch.randperm(count, generator=torch.Generator().manual_seed(0))
+        outputs = self.sample.rows.map(self.run.network).tensor()
+        if self.run.classes:
+            return outputs.softmax(1).numpy()
+        return self.run.task.decode(outputs).numpy()
 
 
 def open_subject(folder: Path, data: Dataset | None, imports: Sequence[str]) -> Subject:
     run = open_run(folder, imports)
     # Only the caller can vouch for a module; the folder's own list counts for nothing.
-    config = RunConfig.parse(from_yaml(folder / "config.yaml") | {"imports": list(imports)})
-    if data is None:
-        data = start(config)[1]
-        if not _is_unchanged(data, run, config):
-            raise UserError(f"{data.name} has changed since this run")
-    return Subject(folder, config, run, data.to(CPU))
+    config = RunConfig.parse(from_yaml(folder / CONFIG) | {"imports": list(imports)})
+    return Subject(config, run, (data or _read_again(config, run)).to(CPU))
+
+
+def _read_again(config: RunConfig, run: SavedRun) -> Dataset:
+    """The run's data, if it is on this machine and unchanged. A folder never starts a download."""
+    if getattr(config.data, "backbone", None):
+        raise UserError("its data would have to be sent through the backbone again")
+    if not config.data.path:
+        read_named(config.data.name, config.data.root, download=False)
+    data = start(config)[1]
+    if not _is_unchanged(data, run, config):
+        raise UserError(f"{data.name} has changed since this run")
+    return data
 
 
 def _is_unchanged(data: Dataset, run: SavedRun, config: RunConfig) -> bool:
+    # Release 0.2.0 saved no fingerprints of a named set.
+    saved = run.reference["fingerprints"].numpy()
     same = (
         data.classes == run.classes
         and data.preprocessing.shape == run.preprocessing.shape
-        and np.array_equal(data.fingerprints, run.reference["fingerprints"].numpy())
+        and (not len(saved) or np.array_equal(data.fingerprints, saved))
     )
-    scores = run.result.get(config.score_on)
-    if not (same and run.task and scores):
+    scores = run.record.test or run.record.validation
+    if not (same and run.task and scores and len(data.test.rows)):
         return same
     # The fingerprints leave out the labels, but the score of a constant answer depends on them.
     seen, targets = data.labelled(config.labels, config.seed).targets, data.scored.targets.numpy()

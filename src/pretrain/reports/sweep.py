@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from pretrain.reports import charts
 from pretrain.reports.canvas import COLOURS, GREY, Canvas, Look, fitted
-from pretrain.reports.content import Entry, Report, counted, with_unit
-from pretrain.reports.records import MEASURES, Record, read_mapping, read_rows
-from pretrain.reports.tables import Table
-from pretrain.studies.verdict import number
+from pretrain.reports.content import HParams, Report, with_unit, without_folders
+from pretrain.reports.records import MEASURES
+from pretrain.reports.tables import ResultTable
+from pretrain.studies.reading import Record, read_mapping, read_rows
+from pretrain.studies.wording import counted, number
 
 LOOKS = {
     "done": Look(COLOURS[0], "o", ""),
@@ -20,13 +22,13 @@ LOOKS = {
 RECORD = Look(COLOURS[3])
 
 
-def describe_sweep(report: Report) -> None:
-    sweep = read_mapping(report.folder / "sweep.yaml")
-    best = read_mapping(report.folder / "best.json")
+def describe_sweep(report: Report, folder: Path) -> None:
+    sweep = read_mapping(folder / "sweep.yaml")
+    best = read_mapping(folder / "best.json")
     if best.get("trials", sweep["trials"]) != sweep["trials"]:
         # The search has been extended since, and is not finished.
         best = {}
-    trials = sorted(read_rows(report.folder / "trials.csv"), key=lambda trial: trial["trial"])
+    trials = sorted(read_rows(folder / "trials.csv"), key=lambda trial: trial["trial"])
     report.kind, report.title = "sweep", f"A search for settings on {sweep['data']}"
     done = [trial for trial in trials if trial["status"] == "done"]
     leader = next((trial for trial in done if trial["trial"] == best.get("trial")), None)
@@ -60,13 +62,12 @@ def describe_sweep(report: Report) -> None:
         outcome = {"Trial": trial["trial"], "Status": trial["status"], quantity: trial["score"]}
         # As text, so that no setting is rounded.
         exact = {key: str(value) for key, value in settings.items()}
-        lines.append(
-            outcome | {"Seconds": trial["seconds"]} | exact | {"Problem": trial["problem"]}
-        )
+        problem = {"Problem": without_folders(trial["problem"])}
+        lines.append(outcome | {"Seconds": trial["seconds"]} | exact | problem)
         if trial in done:
             scores = {sweep["measure"].lower().replace(" ", "/"): trial["score"]}
-            report.entries[f"hparams/trial-{trial['trial']}"] = Entry(settings, scores)
-    report.add_results(Table.of(lines))
+            report.entries[f"hparams/trial-{trial['trial']}"] = HParams(settings, scores)
+    report.add_results(ResultTable.of(lines))
 
 
 def _answer(

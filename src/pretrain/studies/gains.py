@@ -17,7 +17,7 @@ class Gain(NamedTuple):
     low: float | None = None
     high: float | None = None
     p: float = 1.0
-    # The part of the variance that more seeds would remove. The rest is the scored rows'.
+    # The part of the interval's width that more seeds could remove.
     seed_share: float | None = None
 
 
@@ -41,31 +41,69 @@ def paired_gain(
     Rows with the same number in `units` are not independent, and count as one cluster.
     """
     by_seed = seed_scores(control, root) - seed_scores(arm, root)
-    shares = np.stack([_influence(control, root), _influence(arm, root)])
-    by_row = (shares[0] - shares[1]).mean(0)
-    if units is not None:
-        totals = np.bincount(np.unique(units, return_inverse=True)[1], by_row - by_row.mean())
-        by_row = totals * len(totals) / len(by_row)
     gain = float(by_seed.mean())
-    if min(len(by_seed), len(by_row)) < 2:
+    shares = np.stack([_influence(control, root), _influence(arm, root)])
+    differences = shares[0] - shares[1]
+    differences -= differences.mean(1, keepdims=True)
+    if units is not None:
+        shares, differences = _by_cluster(shares, units), _by_cluster(differences, units)
+    seeds, rows = differences.shape
+    if min(seeds, rows) < 2:
         return Gain(gain)
-    counts = np.array([len(by_seed), len(by_row)])
-    variances = np.array([by_seed.var(ddof=1), by_row.var(ddof=1)]) / counts
-    mistake = (shares**2).sum() / shares.sum() if shares.any() else 100.0
-    variances[1] = max(variances[1], (1.5 * mistake / len(by_row)) ** 2)
-    if cross_validated:
-        variances *= CROSS_VALIDATION_VARIANCE
-    freedom = variances.sum() ** 2 / (variances**2 / (counts - 1)).sum()
-    error = np.sqrt(variances.sum())
-    margin = float(special.stdtrit(freedom, 1 - ALPHA / 2) * error)
+
+    least = _least_variance(shares, root)
+    seen = differences.mean(0).var(ddof=1) / rows
+    variances = np.array([by_seed.var(ddof=1) / seeds, max(seen, least)])
+    inflation = CROSS_VALIDATION_VARIANCE if cross_validated else 1
+    error = np.sqrt(inflation * variances.sum())
+    freedom = variances.sum() ** 2 / (variances**2 / [seeds - 1, rows - 1]).sum()
+    margin = _quantile(freedom) * error
     p = float(2 * special.stdtr(freedom, -abs(gain) / error))
-    return Gain(gain, gain - margin, gain + margin, p, float(variances[0] / variances.sum()))
+
+    # Endless seeds would remove the seeds' variance, and their noise within each row's mean.
+    noise = differences.var(0, ddof=1).mean() / (seeds * rows)
+    narrowest = _quantile(rows - 1) * np.sqrt(inflation * max(seen - noise, least))
+    seed_share = max(0.0, float(1 - narrowest / margin))
+    return Gain(gain, float(gain - margin), float(gain + margin), p, seed_share)
+
+
+def seed_margin(sd: float, seeds: int) -> float:
+    """Half the width of Student's 95% interval for a mean over seeds."""
+    return _quantile(seeds - 1) * sd / seeds**0.5
+
+
+def _quantile(freedom: float) -> float:
+    return float(special.stdtrit(freedom, 1 - ALPHA / 2))
 
 
 def _influence(row_losses: np.ndarray, root: bool) -> np.ndarray:
     if not root:
         return row_losses
     return row_losses / np.maximum(2 * seed_scores(row_losses, root), np.finfo(float).tiny)[:, None]
+
+
+def _by_cluster(values: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Each cluster's total along the last axis, scaled so that the mean stays the same."""
+    order = np.argsort(units, kind="stable")
+    starts = np.unique(units[order], return_index=True)[1]
+    return np.add.reduceat(values[..., order], starts, -1) * len(starts) / len(units)
+
+
+def _least_variance(losses: np.ndarray, root: bool) -> float:
+    """A floor for the rows' variance, since a sample can miss the rows on which two arms differ.
+
+    By the rule of three, what was not seen in n rows may still happen in 3 of every n. So an
+    interval is at least as wide as three typical mistakes, or two standard errors of 1.5 each.
+    Weighting losses by their size gives the typical mistake: for the error, one wrong answer.
+    An RMSE is ruled by its worst rows, so there it is the largest loss.
+    """
+    if not losses.any():
+        mistake = 100.0
+    elif root:
+        mistake = losses.max(-1).mean()
+    else:
+        mistake = (losses**2).sum() / losses.sum()
+    return float(1.5 * mistake / losses.shape[-1]) ** 2
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -47,6 +47,12 @@ class SummaryRow:
     auc: float | None = None
     f1: float | None = None
 
+    def score(self, measure: str) -> tuple[float | None, float | None]:
+        """The mean and the deviation, in the tested measure or in the error or RMSE."""
+        if measure == self.measure:
+            return self.measure_mean, self.measure_sd
+        return self.mean, self.sd
+
 
 def grouped(design: Design, runs: Sequence[ArmRun]) -> dict[tuple[str, int], list[ArmRun]]:
     """The runs of each arm and budget by seed, in the order of the table."""

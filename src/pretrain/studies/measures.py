@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from pretrain.errors import UserError
 
@@ -108,6 +109,20 @@ def all_scores(predictions: np.ndarray, targets: np.ndarray) -> dict[str, float]
         scores["auc"] = float(roc_auc_score(targets, predictions[:, 1]))
         scores["f1"] = float(f1_score(targets, predictions.argmax(1), pos_label=rarer))
     return scores
+
+
+def calibrated(probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The probabilities under the one temperature that makes `targets` most likely."""
+    from scipy import optimize
+
+    logits = np.log(probabilities.astype(float).clip(1e-30))
+
+    def loss(log_temperature: float) -> float:
+        logs = special.log_softmax(logits / np.exp(log_temperature), axis=1)
+        return -logs[np.arange(len(targets)), targets].mean()
+
+    best = optimize.minimize_scalar(loss, bounds=(-3, 5), method="bounded")
+    return special.softmax(logits / np.exp(best.x), axis=1)
 
 
 def reliability(

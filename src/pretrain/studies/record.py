@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from pretrain.studies.design import ArmRun, Choice, Design, ScoredRows
-from pretrain.studies.judging import Evidence, SummaryRow, mean_rows, summarise
-from pretrain.studies.measures import MEASURES, all_scores, reliability
-from pretrain.studies.wording import choice_sentence, verdict
+from pretrain.studies.judging import Evidence, SummaryRow, grouped, mean_rows, summarise
+from pretrain.studies.measures import MEASURES, all_scores, calibrated, reliability
+from pretrain.studies.wording import choice_sentence, counted, typical_size, verdict
 
 
 @dataclass
@@ -33,9 +33,15 @@ class ComparisonRecord:
         chosen: Choice | None = None,
     ) -> Self:
         """The result so far, which has a verdict once all the planned runs are there."""
+        if MEASURES[design.measure].for_classes:
+            scored = ScoredRows(scored.targets.astype(int), scored.units)
         for run in runs:
-            if run.predictions is not None and not run.scores:
-                run.scores = all_scores(run.predictions, scored.targets)
+            if run.predictions is None or run.scores:
+                continue
+            # Uncalibrated, the Brier score would judge an arm's confidence and not its skill.
+            if design.measure == "brier" and not design.folds:
+                run.predictions = calibrated(run.predictions, scored.targets)
+            run.scores = all_scores(run.predictions, scored.targets)
         if len(runs) < design.planned_runs:
             return cls(design, list(runs), mean_rows(design, runs))
         evidence = Evidence(design, scored, runs)
@@ -77,10 +83,20 @@ class ComparisonRecord:
     def failed(self) -> bool:
         return any(run.problem is not None for run in self.runs)
 
-    def remarks(self) -> Counter[tuple[str, str]]:
+    def typical_score(self, measure: str) -> float:
+        """A number whose decimals suit all the scores by `measure`, and their gains."""
+        if MEASURES[measure].unit == "%":
+            return 1.0
+        return typical_size([row.score(measure)[0] or 0 for row in self.rows])
+
+    def groups(self) -> dict[tuple[str, int], list[ArmRun]]:
+        """The runs of each arm and budget."""
+        return grouped(self.design, self.runs)
+
+    def remarks(self) -> list[str]:
         """Failures and notes, each with its arm and the number of runs that it concerns."""
-        remarks: Counter[tuple[str, str]] = Counter()
+        counts: Counter[tuple[str, str]] = Counter()
         for run in self.runs:
             texts = run.notes if run.problem is None else [f"failed: {run.problem}"]
-            remarks.update((run.arm, text) for text in dict.fromkeys(texts))
-        return remarks
+            counts.update((run.arm, text) for text in dict.fromkeys(texts))
+        return [f"{arm} ({counted(n, 'run')}): {text}" for (arm, text), n in counts.items()]

@@ -65,7 +65,9 @@ def load_comparison(folder: Path) -> ComparisonRecord:
     try:
         return _load(folder, study)
     except (LookupError, TypeError, ValueError) as error:
-        raise UserError(f"the comparison in {folder} is damaged ({one_line(error)})") from error
+        raise UserError(
+            f"the comparison in {folder} is damaged or not from pretrain ({one_line(error)})"
+        ) from error
 
 
 def _load(folder: Path, study: Record) -> ComparisonRecord:

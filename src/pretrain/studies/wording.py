@@ -1,6 +1,7 @@
 """A comparison's answer in plain words."""
 
 import math
+import statistics
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
@@ -31,6 +32,10 @@ def decimals(size: float) -> int:
     if 0 < size < 1:
         return 2 - math.floor(math.log10(size))
     return 0 if size >= 1000 else 2
+
+
+def typical_size(values: Sequence[float]) -> float:
+    return statistics.median([abs(value) for value in values if value] or [1.0])
 
 
 def counted(count: int, noun: str) -> str:
@@ -172,12 +177,13 @@ class _Budget:
 
     def _remedy(self, seed_share: float) -> str:
         rows = "labels" if self.design.folds else f"labelled {self.design.score_on} rows"
-        # With endless seeds, only the rows' part of the variance is left.
-        narrower = 1 - math.sqrt(1 - seed_share)
-        if narrower < 0.15:
+        if seed_share < 0.15:
             return f"More seeds would barely narrow the interval; only more {rows} would."
-        if narrower < 0.5:
-            return f"More seeds would narrow the interval somewhat, and so would more {rows}."
+        if seed_share < 0.5:
+            return (
+                f"More seeds could narrow the interval by about {round(seed_share, 1):.0%}; "
+                f"beyond that, only more {rows} would."
+            )
         return "Most of the doubt comes from the seeds, so more seeds would narrow the interval."
 
     def _rivals(self, lead: SummaryRow) -> list[str]:

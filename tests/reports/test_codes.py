@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 import torch
 from helpers import conv, correlated, dense
-from scipy import stats
 from sklearn.decomposition import PCA
 from sklearn.linear_model import RidgeCV
 
-from pretrain.reports import measures
-from pretrain.reports.comparison import margin
+from pretrain.reports import codes
+from pretrain.studies.run_warnings import dead_units
 
 
 @pytest.mark.parametrize(("rows", "width"), [(40, 6), (15, 60)])
@@ -17,44 +16,38 @@ from pretrain.reports.comparison import margin
 def test_the_probe_is_ridge_with_a_leave_one_out_penalty(rows, width, noise):
     x, asked = correlated(rows + 9, width).split(rows)
     y = x @ torch.randn(width, 3).double() + noise * torch.randn(rows, 3) + 5
-    alphas = measures.PENALTIES * x.var(0, correction=0).sum()
+    alphas = codes.PENALTIES * x.var(0, correction=0).sum()
     expected = RidgeCV(alphas.numpy()).fit(x.numpy(), y.numpy()).predict(asked.numpy())
-    np.testing.assert_allclose(measures.probe(x, y, asked), expected, rtol=1e-6)
+    np.testing.assert_allclose(codes.probe(x, y, asked), expected, rtol=1e-6)
 
 
 def test_the_probe_of_constant_codes_answers_the_mean():
     y = torch.randn(10, 2).double()
-    found = measures.probe(torch.ones(10, 4), y, torch.ones(3, 4))
+    found = codes.probe(torch.ones(10, 4), y, torch.ones(3, 4))
     torch.testing.assert_close(found, y.mean(0).expand(3, 2))
 
 
 def test_the_code_map_is_the_first_two_principal_components():
-    codes = correlated(300, 40) * torch.linspace(3, 0.1, 40) ** 2
-    plane, shares = measures.principal_plane(codes)
+    features = correlated(300, 40) * torch.linspace(3, 0.1, 40) ** 2
+    plane, shares = codes.principal_plane(features)
     oracle = PCA(2, svd_solver="full")
-    expected = oracle.fit_transform(codes.numpy())
+    expected = oracle.fit_transform(features.numpy())
     signs = np.sign((plane.numpy() * expected).sum(0))
     np.testing.assert_allclose(plane.numpy() * signs, expected, atol=1e-2)
     np.testing.assert_allclose(shares, oracle.explained_variance_ratio_, rtol=1e-4)
 
 
 def test_a_code_of_one_unit_is_mapped_along_a_line():
-    plane, shares = measures.principal_plane(torch.randn(9, 1))
+    plane, shares = codes.principal_plane(torch.randn(9, 1))
     assert plane[:, 0].all() and not plane[:, 1].any()
     assert shares.tolist() == pytest.approx([1, 0])
-
-
-def test_the_interval_of_a_mean_is_students():
-    scores = [8.1, 6.9, 7.7, 9.4]
-    low, high = stats.ttest_1samp(scores, 0).confidence_interval()
-    assert margin(scores) == pytest.approx((high - low) / 2)
 
 
 def test_a_unit_is_dead_only_if_no_row_moves_it():
     code = torch.rand(20, 4, 3, 3)
     code[:, 1], code[:, 2], code[:, 3] = 0, torch.rand(3, 3), 0
     code[7, 3, 1, 1] = 0.5
-    assert measures.dead_units(code).tolist() == [False, True, True, False]
+    assert dead_units(code).tolist() == [False, True, True, False]
 
 
 def test_the_receptive_field_is_where_gradients_reach():
@@ -63,9 +56,9 @@ def test_the_receptive_field_is_where_gradients_reach():
     x = torch.randn(50, 1, 32, 32, dtype=torch.float64, requires_grad=True)
     stack(x)[:, :, 3, 3].sum().backward()
     reached = x.grad.abs().sum((0, 1, 2)).nonzero()[:, 0].tolist()
-    size, stride, padding = measures.receptive_field(stack)
+    size, stride, padding = codes.receptive_field(stack)
     assert reached == list(range(3 * stride - padding, 3 * stride - padding + size))
-    assert measures.receptive_field(dense(5, 4)) is None
+    assert codes.receptive_field(dense(5, 4)) is None
 
 
 @torch.no_grad()
@@ -73,6 +66,6 @@ def test_a_unit_prefers_the_pattern_that_its_filter_matches():
     stack, pattern = conv((1, 12, 14), 1, kernel=3, pool=1), torch.randn(3, 3).double()
     stack.blocks[0].linear.weight[0, 0] = pattern
     x = torch.zeros(30, 1, 12, 14).double()
-    for k in range(measures.STRONGEST_ROWS):
+    for k in range(codes.STRONGEST_ROWS):
         x[4 * k, 0, k : k + 3, 9 - k : 12 - k] = pattern
-    torch.testing.assert_close(measures.preferred_inputs(stack, x, stack(x))[0, 0], pattern)
+    torch.testing.assert_close(codes.preferred_inputs(stack, x, stack(x))[0, 0], pattern)

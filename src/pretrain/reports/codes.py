@@ -11,8 +11,6 @@ from pretrain.nets.stack import Stack
 
 # The probe's ridge penalties, as shares of the mean squared distance of a code from the centre.
 PENALTIES = torch.logspace(-3, 2, 11, dtype=torch.float64)
-# A unit whose output moves by less than this share of the liveliest one's is dead.
-DEAD_RANGE = 1e-4
 STRONGEST_ROWS = 6
 
 
@@ -45,17 +43,12 @@ def principal_plane(codes: Tensor) -> tuple[Tensor, Tensor]:
     return F.pad(centred @ directions[:, :2], missing), F.pad(shares, missing)
 
 
-def dead_units(code: Tensor) -> Tensor:
-    """Which units give every row the same output. A map's channel is one unit."""
-    moved = (code.amax(0) - code.amin(0)).reshape(code.shape[1], -1).amax(1)
-    return moved <= DEAD_RANGE * moved.max()
-
-
 def receptive_field(stack: Stack) -> tuple[int, int, int] | None:
-    """The size, stride and padding, in pixels, of what the top units see; None for everything."""
+    """The size, stride and padding of what the top units see; None if all or unknown."""
     size, stride, padding = 1, 1, 0
     for block in stack:
-        if not isinstance(block, Conv):
+        # A subclass may look further than its kernel.
+        if type(block) is not Conv or block.spec.dilation > 1:
             return None
         kernel, pool = block.spec.kernel, block.spec.pool
         size += (kernel + pool - 2) * stride
@@ -66,7 +59,8 @@ def receptive_field(stack: Stack) -> tuple[int, int, int] | None:
 
 def preferred_inputs(stack: Stack, x: Tensor, code: Tensor) -> Tensor:
     """For each unit in `code`, the mean of what it sees in the images that excite it most."""
-    if (field := receptive_field(stack)) is None:
+    field = receptive_field(stack)
+    if field is None:
         return x[_strongest(code)[0]].mean(0)
     size, stride, padding = field
     # The border is left out if anything else remains, since its padding would pass for an edge.

@@ -1,0 +1,83 @@
+"""What each block's codes are worth to a linear model, beside those of random weights."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from pretrain.data.rows import Rows
+from pretrain.nets.stack import Stack, build_stack
+from pretrain.reports.canvas import GREY, INK, Canvas, Look, look
+from pretrain.reports.codes import probe
+from pretrain.reports.content import Report, with_unit
+from pretrain.reports.subject import Subject
+from pretrain.studies.measures import MEASURES, score
+from pretrain.studies.reading import target_name
+from pretrain.studies.run_warnings import codes_of
+from pretrain.training.inputs import calibrate_norms
+
+PROBE_LABELS = 500
+
+
+def probe_by_block(report: Report, subject: Subject) -> None:
+    task, config, classes = subject.run.task, subject.config, subject.run.classes
+    if not (task and len(subject.data.scored.rows)):
+        return
+    budget = subject.data.labelled(config.labels, config.seed)
+    # Every prefix of the budget is stratified.
+    used = budget.select(torch.arange(min(len(budget.rows), PROBE_LABELS, subject.limit)))
+    if len(used.rows) < 2:
+        return
+    x, encoded, truth = (
+        used.rows.tensor(),
+        task.encode(used.targets),
+        subject.sample.targets.numpy(),
+    )
+    targets = F.one_hot(encoded, len(classes)) if classes else encoded[:, None]
+    measure = "error" if classes else "rmse"
+
+    def probe_score(labelled: Tensor, scored: Tensor) -> float:
+        outputs = probe(labelled, targets, scored)
+        return score(measure, (outputs if classes else task.decode(outputs)).numpy(), truth)
+
+    def by_block(stack: Stack, scored_codes: list[Tensor]) -> list[float]:
+        return [
+            probe_score(block.read(labelled), block.read(scored))
+            for block, labelled, scored in zip(stack, codes_of(stack, x), scored_codes, strict=True)
+        ]
+
+    # Token numbers are names, so a linear model on them would mean nothing.
+    on_input = [probe_score(x.flatten(1), subject.x.flatten(1))] if x.is_floating_point() else []
+    untrained = _untrained_stack(subject)
+    curves = {
+        f"probe {subject.moment}": (by_block(subject.stack, subject.codes), look(0)),
+        "probe of random weights": (
+            by_block(untrained, codes_of(untrained, subject.x)),
+            Look(INK, "s"),
+        ),
+    }
+    legend = {name: key for name, (_, key) in curves.items()}
+    legend["the final network"] = Look(GREY, "", "--")
+    unit = MEASURES[measure].unit or target_name(config.data.target)
+    quantity = with_unit(f"{config.score_on} {MEASURES[measure].words}", unit)
+    canvas = Canvas("Block", quantity, legend=legend)
+    for scores, key in curves.values():
+        canvas.axes.plot([*on_input, *scores], **key.style)
+    canvas.axes.axhline(score(measure, subject.predictions, truth), color=GREY, linestyle="--")
+    names = [*("input" for _ in on_input), *map(str, range(1, len(untrained) + 1))]
+    canvas.axes.set_xticks(range(len(names)), names)
+    share = f"the first {len(x):,} of the run's" if len(x) < len(budget.rows) else "the run's"
+    caption = (
+        f"Ridge regression on each block's codes, fitted on {share} {len(budget.rows):,} labelled "
+        f"training rows and scored on {subject.described}. Where the line lies below that of "
+        "random weights, training has added something."
+    )
+    report.add("probe", "Linear probe by block", caption, canvas)
+
+
+def _untrained_stack(subject: Subject) -> Stack:
+    """The run's first weights, with the statistics that a control also takes from the data."""
+    stack = build_stack(subject.run.config.net, subject.inputs.shape, subject.config.seed).eval()
+    rows = Rows(subject.data.pool.spaced(subject.limit // 2).tensor())
+    stack.prepare(rows)
+    calibrate_norms(stack, rows)
+    return stack

@@ -18,6 +18,7 @@ data:
   text: null
   max_tokens: 256
   backbone: null
+  backbone_size: null
   header: true
   missing: []
   encoding: null

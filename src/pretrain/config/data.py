@@ -12,6 +12,7 @@ from pydantic import (
 from pretrain.config.schema import Auto, Fraction, Location, OneOrMore, Section, Text
 
 DEFAULT_TOKENS, MAX_TOKENS = 256, 4096
+MAX_BACKBONE_SIDE = 1024
 LABEL_FILES = (".npy", ".csv", ".tsv", ".xlsx", ".parquet")
 
 
@@ -38,6 +39,7 @@ class DataConfig(Reading):
     text: Text | None = None
     max_tokens: Annotated[int, Field(ge=2, le=MAX_TOKENS)] = DEFAULT_TOKENS
     backbone: Text | None = None
+    backbone_size: Annotated[int, Field(ge=32, le=MAX_BACKBONE_SIDE)] | None = None
     name: str
     root: Location
     flips: bool

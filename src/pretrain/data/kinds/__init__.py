@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pretrain.config.data import DataConfig
+from pretrain.data.kinds.backbone import BackboneInputs
 from pretrain.data.kinds.base import Inputs
 from pretrain.data.kinds.image import ImageInputs
 from pretrain.data.kinds.signal import SignalInputs
@@ -30,6 +31,8 @@ def fit_inputs(
     source: Source, config: DataConfig, columns: Mapping[str, Any], pool: np.ndarray
 ) -> Inputs:
     """Choose the kind of `source`, and fit it on the rows at the positions `pool`."""
+    if config.backbone:
+        return BackboneInputs.fit_with(config, source, columns, pool)
     kind = source.kind if config.kind == "auto" else config.kind
     if kind == "text" or "text" in columns.values():
         return TextInputs.fit(source, columns, pool, config.max_tokens)
@@ -43,4 +46,6 @@ def parse_inputs(saved: Mapping[str, Any]) -> Inputs:
     if saved["kind"] == "images":
         # Version 0.2.0, which brought every image file to 8 bits.
         saved = {**saved, "kind": "image", "eight_bit": True}
+    if "backbone" in saved:
+        return BackboneInputs.model_validate(saved)
     return KINDS[saved["kind"]].model_validate(saved)

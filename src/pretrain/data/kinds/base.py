@@ -39,6 +39,8 @@ class Inputs(Section):
     kind: str
     # The columns that are read from a table, and what each is taken for. Empty for other sources.
     columns: Mapping[str, str] = Field(default_factory=dict)
+    # The id columns of that table, which predictions repeat.
+    identifiers: list[str] = Field(default_factory=list)
 
     # How a report shows what `preview` returns.
     shown_as: ClassVar[Literal["cells", "pictures", "lines", "sentences"]] = "cells"

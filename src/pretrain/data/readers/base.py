@@ -46,6 +46,8 @@ class Source:
     white: int | None = None
     # For an array, the shape that it came in.
     own_shape: tuple[int, ...] | None = None
+    # A backbone's features of these rows, kept for the next split.
+    derived: dict[str, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.inputs)

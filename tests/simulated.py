@@ -121,10 +121,7 @@ if __name__ == "__main__":
     for target, labels, folds, kind in itertools.product(
         ("even", "rare", "lognormal"), (60, 100, 200), (True, False), arms
     ):
-        verdicts, tested, familiar = World(
-            target, labels, arms[kind][0], folds, arms[kind][1]
-        ).rates(500)
-        scoring = "folds" if folds else "holdout"
-        print(
-            f"{target:10} {labels:6}  {scoring:8} {kind:10} {verdicts:11.1%} {tested:8.1%} {familiar:8.1%}"
-        )
+        shared, penalty = arms[kind]
+        verdicts, tested, familiar = World(target, labels, shared, folds, penalty).rates(500)
+        study = f"{target:10} {labels:6}  {'folds' if folds else 'holdout':8} {kind:10}"
+        print(f"{study} {verdicts:11.1%} {tested:8.1%} {familiar:8.1%}", flush=True)

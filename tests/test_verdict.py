@@ -90,11 +90,12 @@ def test_always_answering_the_majority_never_helps(measure, expected):
 
 def test_too_few_rows_do_not_read_like_no_gain():
     few = words(compared({"none": 20, "dae": 19}, rows=12))
-    assert "too little evidence to tell" in few and "only more labelled test rows would" in few
+    assert "too few test rows to tell" in few and "only more labelled test rows would" in few
     many = compared({"none": 20, "dae": 20}, rows=2000)
     assert "gains little or nothing" in words(many) and "seeds would" not in words(many)
     assert f"A gain above {many.rows[1].measure_ci_high:.2f} (" in words(many)
-    assert "more seeds would narrow" in words(compared({"none": 20, "dae": 19}, seed_noise=4))
+    unsteady = words(compared({"none": 20, "dae": 19}, seed_noise=4))
+    assert "too few seeds to tell" in unsteady and "more seeds would narrow" in unsteady
 
 
 def test_the_same_labelled_rows_in_every_seed_are_owned_up_to():

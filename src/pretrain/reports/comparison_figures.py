@@ -45,8 +45,9 @@ class ComparisonFigures:
         if hidden:
             names = ", ".join(f"{arm} ({number(lowest[arm])}{measure.unit})" for arm in hidden)
             caption += f" Off the scale: {names}."
-        scoring = "cross-validated" if self.design.folds else self.design.score_on
-        quantity = with_unit(f"{scoring} {measure.words}", measure.unit or self.design.target)
+        quantity = with_unit(
+            f"{self.design.scoring} {measure.words}", measure.unit or self.design.target
+        )
         if len(self.budgets) > 1:
             title, canvas = "against labels", self._errors_by_budget(shown, quantity)
         else:

@@ -17,7 +17,7 @@ def paper_table(record: ComparisonRecord) -> ResultTable:
     table = ResultTable(
         ["Arm"],
         [[arm] for arm in arms],
-        f"Mean ± standard deviation over seeds, on {_scored(record)}. The lowest of each column "
+        f"Mean ± standard deviation over seeds, {_scored(record)}. The lowest of each column "
         "is bold, whether or not it is clearly lower.",
     )
     for measure in dict.fromkeys((familiar_measure(tested), tested)):
@@ -41,9 +41,7 @@ def paper_table(record: ComparisonRecord) -> ResultTable:
 def full_table(record: ComparisonRecord) -> ResultTable:
     tested = record.design.measure
     familiar = familiar_measure(tested)
-    main = with_unit(
-        f"{record.design.score_on} {MEASURES[familiar].words}", MEASURES[familiar].unit
-    )
+    main = with_unit(f"{record.design.scoring} {MEASURES[familiar].words}", MEASURES[familiar].unit)
     other = with_unit(MEASURES[tested].words, MEASURES[tested].unit)
     controls = {row.measure_control for row in record.rows} - {None}
     groups = record.groups()
@@ -80,7 +78,9 @@ def full_table(record: ComparisonRecord) -> ResultTable:
 
 def _scored(record: ComparisonRecord) -> str:
     design = record.design
-    return f"{design.folds}-fold cross-validation" if design.folds else f"{design.score_on} rows"
+    return (
+        f"by {design.folds}-fold cross-validation" if design.folds else f"on {design.score_on} rows"
+    )
 
 
 def _mean_and_sd(row: SummaryRow, measure: str, like: float) -> str:

@@ -40,9 +40,16 @@ class Design:
     target: str = ""
     # The default control's network and device, in words.
     network: str = ""
+    # The linear baseline, which a sound control does not clearly trail.
+    linear: str = LINEAR
     warnings: list[str] = field(default_factory=list)
     # The study's own keys, which are saved in study.yaml.
     settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def scoring(self) -> str:
+        """The word before a score's name, as in "test error"."""
+        return "cross-validated" if self.folds else self.score_on
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pretrain.studies.design import LINEAR, ArmRun, Design, Role, ScoredRows
+from pretrain.studies.design import ArmRun, Design, Role, ScoredRows
 from pretrain.studies.gains import ALPHA, Gain, holm, paired_gain
 from pretrain.studies.measures import MEASURES, familiar_measure, score
 
@@ -169,9 +169,10 @@ def _compare(
     if row.kind == "baseline":
         return "unclear", 1.0
 
-    if (LINEAR, row.labels) in evidence.predictions:
+    linear = evidence.design.linear
+    if (linear, row.labels) in evidence.predictions:
         row.control_failed = all(
-            _p_of_gain(evidence.gain(LINEAR, name, row.labels)) < ALPHA for name in controls
+            _p_of_gain(evidence.gain(linear, name, row.labels)) < ALPHA for name in controls
         )
     if behind:
         return "hurts", lead.p
@@ -181,8 +182,8 @@ def _compare(
         row.held_back_by = "constant" if p < ALPHA else None
         return "helps", 1.0
     if row.control_failed:
-        over_linear = _p_of_gain(evidence.gain(row.arm, LINEAR, row.labels))
-        row.held_back_by = LINEAR if p < ALPHA <= over_linear else None
+        over_linear = _p_of_gain(evidence.gain(row.arm, linear, row.labels))
+        row.held_back_by = "linear" if p < ALPHA <= over_linear else None
         p = max(p, over_linear)
     return "helps", p
 

@@ -5,13 +5,15 @@ import statistics
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from pretrain.studies.design import LINEAR, SELF_TRAINING, Choice
+from pretrain.studies.design import SELF_TRAINING, Choice
 from pretrain.studies.gains import Gain
 from pretrain.studies.judging import Evidence, SummaryRow
 from pretrain.studies.measures import MEASURES, familiar_measure
 
 # A gain below this part of the control's score is called small.
 SMALL_GAIN = 0.1
+# Parts of an interval's width that more seeds could remove.
+BARELY_SEEDS, MOSTLY_SEEDS = 0.15, 0.5
 
 
 def number(value: float | None, sign: str = "", like: float | None = None) -> str:
@@ -136,7 +138,10 @@ class _Budget:
             return "pretraining is not shown to help"
         if self._settled():
             return "pretraining gains little or nothing"
-        return "there is too little evidence to tell whether pretraining helps"
+        scarce = "labels" if self.design.folds else f"{self.design.score_on} rows"
+        if (lead.seed_share or 0) >= MOSTLY_SEEDS:
+            scarce = "seeds"
+        return f"there are too few {scarce} to tell whether pretraining helps"
 
     def _figures(self, row: SummaryRow) -> str:
         control = self.rows[row.measure_control or ""]
@@ -163,23 +168,24 @@ class _Budget:
         if bound <= 0:
             sentences.append("Any gain is ruled out.")
         elif bound < _tested_score(control):
+            several = len(self.tried) > 1
             points = " points" if self.measure.unit == "%" else ""
             sentences.append(
                 f"A gain above {number(bound, like=control.measure_mean)}{points} "
                 f"({math.ceil(100 * bound / _tested_score(control))}% of the control's "
-                f"{self.measure.words}) is ruled out."
+                f"{self.measure.words}) is ruled out{' for every arm' if several else ''}."
             )
         else:
-            sentences.append("No size of gain is ruled out.")
+            sentences.append("Not even a large gain is ruled out.")
         if not self._settled() and not any(row.held_back_by for row in self.tried):
             sentences.append(self._remedy(lead.seed_share))
         return sentences
 
     def _remedy(self, seed_share: float) -> str:
         rows = "labels" if self.design.folds else f"labelled {self.design.score_on} rows"
-        if seed_share < 0.15:
+        if seed_share < BARELY_SEEDS:
             return f"More seeds would barely narrow the interval; only more {rows} would."
-        if seed_share < 0.5:
+        if seed_share < MOSTLY_SEEDS:
             return (
                 f"More seeds could narrow the interval by about {round(seed_share, 1):.0%}; "
                 f"beyond that, only more {rows} would."
@@ -192,7 +198,7 @@ class _Budget:
             control = self.rows[failed[0].measure_control or ""]
             sentences.append(
                 f"The control failed: {control.arm} ({self._score(control)}) is clearly worse "
-                f"than a linear model ({self._score(self.rows[LINEAR])}), so an arm helps only "
+                f"than a linear model ({self._score(self.rows[self.design.linear])}), so an arm helps only "
                 "if it beats that too."
             )
         if (SELF_TRAINING, self.labels) in self.evidence.predictions:
@@ -222,7 +228,7 @@ class _Budget:
             "Also helping": sorted(self.helping, key=_tested_score)[1:],
             "Clearly worse than the control": [row for row in rows if row.verdict == "hurts"],
             "Ahead of the control, but not clearly of the linear model": [
-                row for row in unclear if row.held_back_by == LINEAR
+                row for row in unclear if row.held_back_by == "linear"
             ],
             "Ahead of the control, but no better than giving every row the same answer": [
                 row for row in unclear if row.held_back_by == "constant"

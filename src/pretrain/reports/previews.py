@@ -65,8 +65,8 @@ def traces(rows: NamedRows) -> Canvas:
     lines, colours = [], []
     for down, (_, signals) in enumerate(rows):
         # The y axis points down, as the names are read.
-        heights = down + 0.42 - 0.84 * (signals - low) / (high - low or 1)
-        heights = heights[..., :: math.ceil(signals.shape[2] / STEPS)].numpy()
+        values = signals[..., :: math.ceil(signals.shape[2] / STEPS)].numpy()
+        heights = down + 0.42 - 0.84 * (values - low) / (high - low or 1)
         along = np.linspace(0.04, 0.96, heights.shape[2])
         for column, channel in np.ndindex(heights.shape[:2]):
             lines.append(np.column_stack([column + along, heights[column, channel]]))

@@ -172,7 +172,7 @@ def _losses(report: Report, stage: str, curves: Record) -> None:
 
 
 def _stages(stages: Sequence[StageSummary]) -> ResultTable:
-    lines = [
+    lines: list[Record] = [
         {"Stage": stage.name, "Steps": stage.steps, "Seconds": stage.seconds}
         | {score_name(key): value for key, value in stage.held_out.items()}
         for stage in stages

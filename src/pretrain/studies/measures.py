@@ -11,8 +11,8 @@ from scipy import special
 
 from pretrain.errors import UserError
 
-# A class is rare when it has less than this part of an equal share: under 20% of two classes.
-RARE = 0.4
+# Once one class has more than this share of the rows, the error says little about the others.
+DOMINANT_SHARE = 0.8
 
 
 def _errors(probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -84,7 +84,7 @@ def choose_measure(
     if cross_validated:
         return "brier"
     sizes = np.unique(np.asarray(targets), return_counts=True)[1]
-    return "balanced_error" if sizes.min() < RARE * sizes.mean() else "error"
+    return "balanced_error" if sizes.max() > DOMINANT_SHARE * sizes.sum() else "error"
 
 
 def score(measure: str, predictions: np.ndarray, targets: np.ndarray) -> float:

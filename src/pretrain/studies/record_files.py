@@ -107,8 +107,8 @@ def supervised_curve(curves: dict[str, Any]) -> list[tuple[float, float]]:
 
 
 def _row(line: Record, design: Design) -> SummaryRow:
-    row = SummaryRow(**line | {"control": line["control"] or None})
-    row.measure_control = row.measure_control or None
+    row = SummaryRow(**line)
+    row.control, row.measure_control = row.control or None, row.measure_control or None
     row.control_failed = line.get("control_failed") == "True"
     if "measure" not in line:
         # Release 0.2.0 tested the error or the RMSE.

@@ -168,12 +168,12 @@ class _Budget:
         if bound <= 0:
             sentences.append("Any gain is ruled out.")
         elif bound < _tested_score(control):
-            several = len(self.tried) > 1
+            scope = " for every arm" if len(self.tried) > 1 else ""
             points = " points" if self.measure.unit == "%" else ""
             sentences.append(
                 f"A gain above {number(bound, like=control.measure_mean)}{points} "
                 f"({math.ceil(100 * bound / _tested_score(control))}% of the control's "
-                f"{self.measure.words}) is ruled out{' for every arm' if several else ''}."
+                f"{self.measure.words}) is ruled out{scope}."
             )
         else:
             sentences.append("Not even a large gain is ruled out.")

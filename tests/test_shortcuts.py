@@ -7,7 +7,7 @@ from PIL import Image
 from scipy.sparse.csgraph import connected_components
 from sklearn.datasets import load_digits
 
-from pretrain.data.holdout import join_units
+from pretrain.data.units import join_units
 from pretrain.data.readers import cells, image_files, named
 from pretrain.inference import writers
 

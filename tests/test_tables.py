@@ -6,6 +6,7 @@ import pytest
 import torch
 from helpers import own_data, shop
 
+from pretrain.config.data import Reading
 from pretrain.data.readers.cells import to_numbers
 from pretrain.data.readers.sources import as_source
 from pretrain.data.readers.table_files import read_table
@@ -137,7 +138,7 @@ def test_later_files_are_read_with_the_training_files_habits(tmp_path):
 
 def test_the_decimal_mark_can_be_given(tmp_path):
     (tmp_path / "t.csv").write_text("a;b\n1.234;x\n999;y\n")
-    assert read_table(tmp_path / "t.csv", decimal="comma").numbers("a").tolist() == [1234, 999]
+    assert read_table(tmp_path / "t.csv", Reading(decimal="comma")).numbers("a").tolist() == [1234, 999]
 
 
 def test_blanks_infinities_constants_and_identifiers():
@@ -172,7 +173,7 @@ def test_a_few_values_that_mix_numbers_and_words_are_categories():
 
 def test_too_many_categories_are_refused():
     with pytest.raises(UserError, match="1,001 categories and the limit is 1,000"):
-        load(shop(3003).assign(town=[f"t{k % 1001}" for k in range(3003)]))
+        load(shop(3003).assign(town=[f"t{k % 1001}" for k in range(3003)]), "data.categorical=town")
 
 
 def test_heavy_tails_and_any_scale_come_out_standard_and_go_back():

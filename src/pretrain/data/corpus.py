@@ -10,11 +10,13 @@ import numpy as np
 import torch
 
 from pretrain.config.data import DataConfig
-from pretrain.data.columns import Kind
+from pretrain.data.columns import Columns
 from pretrain.data.dataset import Dataset, SharedPool, Split
 from pretrain.data.holdout import Splitter
-from pretrain.data.kinds import Preprocessing, fit_inputs
+from pretrain.data.kinds import Inputs, fit_inputs
+from pretrain.data.kinds.table import TableInputs
 from pretrain.data.readers.sources import Source
+from pretrain.data.readers.table import some
 from pretrain.data.rows import Rows
 from pretrain.digests import digest_of
 from pretrain.errors import UserError
@@ -30,7 +32,7 @@ MIN_POOL_ROWS_PER_LABEL = 2
 class Inherited:
     """What a run takes over from the one that it starts from."""
 
-    preprocessing: Preprocessing
+    preprocessing: Inputs
     # Of the rows that the stack has been trained on, which can never again be test rows.
     fingerprints: np.ndarray
 
@@ -38,7 +40,7 @@ class Inherited:
 class Encoded(NamedTuple):
     """A fitted preprocessing, with the values that it takes from each source."""
 
-    preprocessing: Preprocessing
+    preprocessing: Inputs
     values: list[np.ndarray]
     notes: list[str]
 
@@ -50,13 +52,13 @@ class Corpus:
     config: DataConfig
     # The user's rows, and then the test rows if those came apart.
     sources: Sequence[Source]
-    # A table's input columns; empty for other data.
-    columns: dict[str, Kind]
+    # Empty unless the data is a table.
+    columns: Columns
     # Class numbers or values, and NaN for a row without a label.
     targets: np.ndarray
     # None for regression.
     classes: list[str] | None
-    # (keys, rows): each row's own fingerprint, then those of its group and its ids.
+    # (keys, rows): each row's own fingerprint, then that of its group if there are groups.
     keys: np.ndarray
     # Rows with the same number never fall on both sides of a split.
     units: np.ndarray
@@ -88,7 +90,7 @@ class Corpus:
         """A hash of all rows and labels, and of the groups and test rows that came with them."""
         arrays = [self.keys[0], self.units, self.targets, self._seen, self._given_test]
         hashes = [Rows(torch.tensor(a)).digest() for a in arrays if a is not None]
-        return digest_of(*hashes, self.columns, self.classes)
+        return digest_of(*hashes, self.columns.inputs, self.classes)
 
     def holdout(self, tuning: bool = False) -> Dataset:
         """One split, the same for every seed.
@@ -97,9 +99,11 @@ class Corpus:
         """
         splitter = self._splitter()
         train, test = splitter.split(np.arange(len(self)), "test", self._given_test)
+        warnings = self.warnings + self._check_test_classes(train, test)
         if tuning:
             train, test = self._splitter(tuning, splitter.notes).split(train, "validation")
-        return self._dataset(train, test, self._encode(train), splitter.notes)
+        data = self._dataset(train, test, self._encode(train), splitter.notes)
+        return replace(data, warnings=warnings)
 
     def folds(self, count: int, seed: int, tuning: bool = False) -> list[Dataset]:
         """`count` splits that together score each labelled row once; fewer if groups are fewer.
@@ -146,6 +150,21 @@ class Corpus:
             [] if notes is None else notes,
         )
 
+    def _check_test_classes(self, train: np.ndarray, test: np.ndarray) -> list[str]:
+        """A warning of classes that only the test rows have. Raises if that is all of them."""
+        tested = np.unique(self.targets[test])
+        tested = tested[~np.isnan(tested)]
+        unknown = np.setdiff1d(tested, self.targets[train])
+        if not self.classes or not len(unknown):
+            return []
+        names = some([self.classes[int(number)] for number in unknown])
+        if len(unknown) == len(tested):
+            raise UserError(
+                f"no training row has any of the test rows' labels ({names}); "
+                "spell them alike, and check data.target"
+            )
+        return [f"no training row has the label {names}, so those test rows all count as errors"]
+
     def _fold(self, train: np.ndarray, test: np.ndarray, notes: list[str]) -> Dataset:
         if self._shared is None:
             return self._dataset(train, test, self._encode(train), notes)
@@ -166,12 +185,16 @@ class Corpus:
     def _encode(self, pool: np.ndarray) -> Encoded:
         preprocessing = self.inherited.preprocessing if self.inherited else self._fit(pool)
         # Taking values may add notes, which belong to this split alone.
-        sources = [replace(source, notes=[]) for source in self.sources]
+        sources = [replace(source, notes=[], warnings=[]) for source in self.sources]
         values = [preprocessing.values(source) for source in sources]
-        return Encoded(preprocessing, values, [note for s in sources for note in s.notes])
+        notes = [note for source in sources for note in (*source.notes, *source.warnings)]
+        return Encoded(preprocessing, values, notes)
 
-    def _fit(self, pool: np.ndarray) -> Preprocessing:
-        return fit_inputs(self.sources[0], self.config, self.columns, pool)
+    def _fit(self, pool: np.ndarray) -> Inputs:
+        inputs = fit_inputs(self.sources[0], self.config, self.columns.inputs, pool)
+        if isinstance(inputs, TableInputs) and inputs.columns:
+            inputs = inputs.but(constants=self.columns.constants)
+        return inputs.but(identifiers=self.columns.identifiers)
 
     def _dataset(
         self,
@@ -203,7 +226,7 @@ class Corpus:
             rows = self._rows(encoded.values[0], ids, encoded.preprocessing)
         return Split(rows, torch.from_numpy(self.targets[ids]), self.units[ids], ids)
 
-    def _rows(self, values: np.ndarray, index: np.ndarray, preprocessing: Preprocessing) -> Rows:
+    def _rows(self, values: np.ndarray, index: np.ndarray, preprocessing: Inputs) -> Rows:
         rows = Rows(values).select(torch.from_numpy(index)).map(preprocessing)
         small = 4 * len(index) * math.prod(preprocessing.shape) <= MAX_STORED_BYTES
         return rows.stored() if small else rows
@@ -213,16 +236,18 @@ class Corpus:
 class NamedCorpus(Corpus):
     """A published set, whose scaling and split are those that published results use."""
 
-    published: Preprocessing
+    published: Inputs
 
     def holdout(self, tuning: bool = False) -> Dataset:
         data = super().holdout()
         return data.for_tuning() if tuning else data
 
-    def _fit(self, pool: np.ndarray) -> Preprocessing:
-        return self.published
+    def _fit(self, pool: np.ndarray) -> Inputs:
+        return super()._fit(pool) if self.config.backbone else self.published
 
-    def _rows(self, values: np.ndarray, index: np.ndarray, preprocessing: Preprocessing) -> Rows:
+    def _rows(self, values: np.ndarray, index: np.ndarray, preprocessing: Inputs) -> Rows:
+        if values.dtype != np.uint8:
+            return super()._rows(values, index, preprocessing)
         # Pixels stay bytes, which take a quarter of the memory.
         rows = Rows(torch.from_numpy(values)).map(preprocessing)
         return rows if len(index) == len(values) else rows.select(torch.from_numpy(index))

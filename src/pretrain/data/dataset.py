@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pretrain.data.kinds import Preprocessing
+from pretrain.data.kinds import Inputs
 from pretrain.data.rows import Rows
 from pretrain.data.splits import hold_out, label_order
 from pretrain.digests import digest_of
 from pretrain.seeding import stream
 
 MAX_VALIDATION_ROWS = 10_000
+# Fields of `Inputs` that say how files are read, and have no effect on rows that have been read.
+READING_FIELDS = {"identifiers", "constants", "white", "eight_bit"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Dataset:
 
     train: Split
     test: Split
-    preprocessing: Preprocessing
+    preprocessing: Inputs
     # None for regression.
     classes: list[str] | None
     name: str = ""
@@ -98,7 +100,7 @@ class Dataset:
     def inputs_digest(self) -> str:
         """A hash of all that pretraining sees: the pool, and how it is prepared."""
         rows = self.shared_pool.digest if self.shared_pool else self.train.rows.digest()
-        return digest_of(rows, self.preprocessing.model_dump_json())
+        return digest_of(rows, _describe(self.preprocessing))
 
     @cached_property
     def digest(self) -> str:
@@ -133,3 +135,17 @@ class Dataset:
     @cached_property
     def _moved(self) -> dict[torch.device, "Dataset"]:
         return {}
+
+
+def _describe(inputs: Inputs) -> str:
+    """What decides how rows are prepared, in the form that the digests of saved runs hash.
+
+    Optional fields that are not in use are left out, so that adding one changes no digest.
+    """
+    unused = {
+        name
+        for name, info in type(inputs).model_fields.items()
+        if not info.is_required() and repr(getattr(inputs, name)) in ("[]", "{}", "False", "None")
+    }
+    text = inputs.model_dump_json(exclude=unused | READING_FIELDS)
+    return text.replace('{"kind":"image",', '{"kind":"images",')

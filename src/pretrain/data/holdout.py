@@ -105,22 +105,6 @@ class Splitter:
         return times
 
 
-def join_units(*keys: np.ndarray) -> np.ndarray:
-    """A number for each row, shared by rows that are linked through an equal value of any key."""
-    if len(keys) == 1:
-        return pd.factorize(keys[0])[0].astype(np.int32)
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    rows = len(keys[0])
-    firsts = [np.unique(key, return_index=True, return_inverse=True) for key in keys]
-    links = np.concatenate([first[inverse] for _, first, inverse in firsts])
-    graph = coo_array(
-        (np.ones(len(links), bool), (np.tile(np.arange(rows), len(keys)), links)), (rows, rows)
-    )
-    return connected_components(graph, directed=False)[1]
-
-
 def choose_test(
     units: np.ndarray, strata: np.ndarray, barred: np.ndarray, share: float, seed: int
 ) -> np.ndarray:

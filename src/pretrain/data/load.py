@@ -1,23 +1,29 @@
 """Reading the data that a config asks for: its inputs, labels and groups."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from pretrain.config.data import DataConfig
 from pretrain.config.run import RunConfig
-from pretrain.data.columns import Kind, choose_columns, some
+from pretrain.data.columns import Columns, choose_columns, code_columns
 from pretrain.data.corpus import Corpus, Inherited, NamedCorpus
 from pretrain.data.dataset import Dataset
 from pretrain.data.fingerprints import fingerprint
-from pretrain.data.holdout import join_units
+from pretrain.data.identifiers import is_named_as_id
+from pretrain.data.kinds.backbone import BackboneInputs
+from pretrain.data.kinds.image import ImageInputs
 from pretrain.data.kinds.table import TableInputs
 from pretrain.data.near_duplicates import near_duplicates
-from pretrain.data.readers.named import load_named
+from pretrain.data.readers.named import read_named
 from pretrain.data.readers.sources import Source, read_sources
-from pretrain.data.readers.table import Table
-from pretrain.data.targets import read_targets
+from pretrain.data.readers.table import Table, some
+from pretrain.data.readers.table_files import from_frame
+from pretrain.data.suspicions import suspect_values
+from pretrain.data.targets import Targets, read_targets
+from pretrain.data.units import can_be_split, group_keys, join_units, repeated_codes
 from pretrain.errors import UserError
 
 
@@ -28,90 +34,124 @@ def load_data(config: RunConfig, inherited: Inherited | None = None) -> Dataset:
 
 
 def load_corpus(
-    config: DataConfig, source: Source | None = None, inherited: Inherited | None = None
+    config: DataConfig,
+    source: object = None,
+    inherited: Inherited | None = None,
+    download: bool = True,
 ) -> Corpus:
-    """All the rows of `source` if it is given, or else of `data.path` or the named set."""
+    """All the rows of `source` if it is given, or else of `data.path` or the named set.
+
+    `source` is anything that `as_source` takes. Without `download`, a named set must be on disk.
+    """
     if source is None and config.path is None:
-        return _named_corpus(config, inherited)
+        return _named_corpus(config, inherited, download)
     sources = read_sources(config, source, inherited.preprocessing.form if inherited else None)
-    return _own_corpus(sources, config, inherited)
+    tables = [each.annotations for each in sources]
+    for table in tables:
+        table.add_missing(config.missing)
+        if inherited and isinstance(inherited.preprocessing, TableInputs):
+            inherited.preprocessing.lend_habits(table)
+
+    first = sources[0]
+    target = config.target_column or first.default_target
+    target = tables[0].find(target) if target else None
+    roles = [target, *(tables[0].find(name) for name in (config.group, config.time) if name)]
+    columns = _columns(first, config, [name for name in roles if name], inherited)
+    notes = [*first.notes, *columns.notes]
+    labelled_by = None if config.task == "none" else target
+    targets = _targets(sources, labelled_by, config, notes)
+    notes += [note for each in sources[1:] for note in each.notes]
+    warnings = [warning for each in sources for warning in each.warnings]
+    warnings += columns.warnings + targets.warnings
+    warnings += suspect_values(first, columns.inputs, labelled_by, targets)
+
+    keys = [np.concatenate([fingerprint(each, columns.inputs) for each in sources])]
+    if config.group:
+        keys.append(group_keys(tables, config.group, keys[0], warnings))
+    if config.split_identical:
+        units = join_units(np.arange(len(keys[0])), *keys[1:])
+    else:
+        units = join_units(*keys, near_duplicates(sources))
+    parts = config, sources, columns, targets.values, targets.classes, np.stack(keys), units
+    return _with_ids_together(Corpus(*parts, inherited, notes, warnings))
 
 
-def _named_corpus(config: DataConfig, inherited: Inherited | None) -> Corpus:
+def _named_corpus(config: DataConfig, inherited: Inherited | None, download: bool) -> Corpus:
     if config.target or config.test_path:
         raise UserError("data.target and data.test_path need data.path, your file or folder")
-    data = load_named(config.name, config.root)
-    if inherited and inherited.preprocessing.shape != data.preprocessing.shape:
-        raise UserError(f"the init run takes other inputs than those of {config.name}")
-    splits = (data.train, data.test)
-    no_columns = Table(pd.DataFrame(), data.name)
-    sources = [Source(data.name, np.asarray(s.rows.values), no_columns) for s in splits]
-    targets = np.concatenate([split.targets.numpy() for split in splits])
-    keys = np.concatenate([fingerprint(source, {}) for source in sources])[None]
-    units = np.arange(len(targets))
-    parts = config, sources, {}, targets, data.classes, keys, units, inherited
-    return NamedCorpus(*parts, published=data.preprocessing)
+    named = read_named(config.name, config.root, download)
+    parts = (named.train, named.test)
+    scaling = ImageInputs(shape=named.train.pixels.shape[1:], scale=named.white)
+    no_columns = from_frame(pd.DataFrame(), config.name)
+    pixels = [np.require(part.pixels, np.uint8, ["C", "W"]) for part in parts]
+    sources = [Source(config.name, each, no_columns, kind="image", white=255) for each in pixels]
+    labels = np.concatenate([part.labels for part in parts]).astype(float)
+    return NamedCorpus(
+        config,
+        sources,
+        Columns(),
+        targets=np.where(labels < 0, np.nan, labels),
+        classes=named.classes,
+        keys=np.concatenate([fingerprint(source, {}) for source in sources])[None],
+        units=np.arange(len(labels)),
+        inherited=inherited,
+        published=scaling,
+    )
 
 
-def _own_corpus(
-    sources: Sequence[Source], config: DataConfig, inherited: Inherited | None
-) -> Corpus:
-    first = sources[0]
-    notes: list[str] = []
-    target = config.target_column or first.default_target
-    roles = [first.annotations.find(name) for name in (target, config.group, config.time) if name]
-    columns = _input_columns(first, config, roles, inherited, notes)
-    tables, total = [source.annotations for source in sources], sum(map(len, sources))
-
-    targets, classes = np.full(total, np.nan), None
-    if target and config.task != "none":
-        if not tables[-1].has(target):
-            raise UserError(f"{sources[-1].origin} has no {target} to score; label it with predict")
-        parts, classes = read_targets(tables, target, config, arrays=not columns)
-        targets = np.concatenate(parts)
-        notes.append(_describe_target(roles[0], targets, classes))
-
-    prints = np.concatenate([fingerprint(source, columns) for source in sources])
-    keys = np.stack([prints, *_groups(tables, config.group, prints)])
-    copies = [np.arange(total)] if config.split_identical else [prints, near_duplicates(sources)]
-    units = join_units(*copies, *keys[1:])
-    notes = [*first.notes, *notes, *(note for source in sources[1:] for note in source.notes)]
-    warnings = [warning for source in sources for warning in source.warnings]
-    parts = config, sources, columns, targets, classes, keys, units, inherited
-    return Corpus(*parts, notes, warnings)
-
-
-def _input_columns(
-    source: Source,
-    config: DataConfig,
-    roles: list[str],
-    inherited: Inherited | None,
-    notes: list[str],
-) -> dict[str, Kind]:
+def _columns(
+    source: Source, config: DataConfig, roles: list[str], inherited: Inherited | None
+) -> Columns:
     table = source.inputs
     if not isinstance(table, Table):
-        return {}
+        return Columns()
     if inherited is None:
-        return choose_columns(table, config, roles, notes)
-    if not (isinstance(inherited.preprocessing, TableInputs) and inherited.preprocessing.columns):
+        config = config.but(kind="text") if source.kind == "text" else config
+        return choose_columns(table, config, roles)
+    earlier = inherited.preprocessing
+    columns = earlier.columns
+    if isinstance(earlier, BackboneInputs) and earlier.backbone.column:
+        columns = {earlier.backbone.column: "text"}
+    if not columns:
         raise UserError(f"the init run takes an array, and {source.origin} is a table")
-    columns = inherited.preprocessing.columns
-    inherited.preprocessing.lend_habits(table)
-    barred = {*roles[: bool(config.target)], *map(table.find, config.ignore)}
-    if used := sorted(barred & set(map(table.find, columns))):
+    inputs = {table.find(name) for name in columns if table.has(name)}
+    barred = [name for name in (config.target_column, *config.ignore) if name]
+    if used := sorted(inputs.intersection(map(table.find, barred))):
         raise UserError(f"{used[0]} is an input of the init run; pretrain with it in data.ignore")
-    return columns
+    others = [name for name in table.names if name not in inputs and name not in roles]
+    return Columns(columns, codes=code_columns(table, others, config))
 
 
-def _groups(tables: Sequence[Table], name: str | None, fallback: np.ndarray) -> list[np.ndarray]:
-    if not name:
-        return []
-    groups = pd.concat([table.text(name) for table in tables])
-    hashes = pd.util.hash_pandas_object(groups, index=False).to_numpy().view(np.int64)
-    return [np.where(groups == "", fallback, hashes)]
-
-
-def _describe_target(name: str, targets: np.ndarray, classes: list[str] | None) -> str:
-    missing = int(np.isnan(targets).sum())
+def _targets(
+    sources: Sequence[Source], name: str | None, config: DataConfig, notes: list[str]
+) -> Targets:
+    if name is None:
+        return Targets(np.full(sum(map(len, sources)), np.nan), None, [])
+    if not sources[-1].annotations.has(name):
+        raise UserError(f"{sources[-1].origin} has no {name} to score; label it with predict")
+    targets = read_targets([source.annotations for source in sources], name, config)
+    classes, missing = targets.classes, int(np.isnan(targets.values).sum())
     task = f"classification into {some(classes)}" if classes else "regression (see data.task)"
-    return f"target {name}: {task}" + (f"; {missing:,} rows have no label" if missing else "")
+    blank = f"; {missing:,} rows have no label" if missing else ""
+    notes.append(f"target {name}: {task}{blank}")
+    return targets
+
+
+def _with_ids_together(corpus: Corpus) -> Corpus:
+    """With rows that share an id in one unit, or else a warning that they are not."""
+    units, notes, warnings = corpus.units, list(corpus.notes), list(corpus.warnings)
+    for name in corpus.columns.codes:
+        key = repeated_codes(corpus.sources[0].annotations, name)
+        if key is None:
+            continue
+        # Fixed test rows are the user's choice, which an id that we only guess must not undo.
+        joined = None if corpus.fixed_test else join_units(units, key)
+        if joined is not None and can_be_split(joined, len(corpus.classes or ())):
+            units = joined
+            notes.append(f"rows with the same {name} stay on one side of the split")
+        elif is_named_as_id(name):
+            warnings.append(
+                f"rows with the same {name} may fall on both sides of the split; to keep them "
+                f"together set data.group={name}, or else data.ignore={name}"
+            )
+    return replace(corpus, units=units, notes=notes, warnings=warnings)

@@ -1,69 +1,177 @@
 """The target column: classes as typed, or values."""
 
+import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from pretrain.config.data import DataConfig
 from pretrain.data.columns import FEW_VALUES, MAX_CATEGORIES, holds_numbers
-from pretrain.data.readers.cells import BLANKS
-from pretrain.data.readers.table import Table
+from pretrain.data.readers import cells
+from pretrain.data.readers.table import Table, some
 from pretrain.errors import UserError
 
+# Whole numbers with more values than this are plainly a quantity.
+MAX_DOUBTFUL_VALUES = 100
+_PADDED_CODE = re.compile(r"0\d+")
+_USUAL_GAPS = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 
-def read_targets(
-    tables: Sequence[Table], name: str, config: DataConfig, arrays: bool = False
-) -> tuple[list[np.ndarray], list[str] | None]:
-    """Each table's targets, NaN where there is none, and the classes (None for regression)."""
-    labels = [table.text(name).replace([*BLANKS, config.unlabelled or ""], "") for table in tables]
-    if (labels[0] == "").all():
+
+class Targets(NamedTuple):
+    # Class numbers or values, and NaN for a row without a label.
+    values: np.ndarray
+    # None for regression.
+    classes: list[str] | None
+    warnings: list[str]
+
+
+def read_targets(tables: Sequence[Table], name: str, config: DataConfig) -> Targets:
+    """The targets of the training table's rows, followed by those of the test table."""
+    first, warnings = tables[0], []
+    numeric = holds_numbers(first, name)
+    marked = [_marked(table, name, config.unlabelled) for table in tables]
+    if config.unlabelled and not any(rows.any() for rows in marked):
+        warnings.append(f"data.unlabelled={config.unlabelled} matches no row of {name}")
+    given = [
+        ~rows & ~(table.gaps(name) if numeric else _blank(table, name))
+        for table, rows in zip(tables, marked, strict=True)
+    ]
+    if not given[0].any():
         raise UserError(
-            f"{tables[0].origin} has no label in {name}; fill some in, or use data.task=none"
+            f"{first.origin} has no label in {name}; fill some in, or use data.task=none"
         )
-    task = _infer_task(tables[0], name, labels[0], arrays) if config.task == "auto" else config.task
+
+    numbers = first.try_numbers(name)[given[0]]
+    task, doubtful = config.task, False
+    if task == "auto":
+        task, doubtful = _infer_task(first, name, numbers) if numeric else ("classification", False)
+    if numeric and config.unlabelled is None:
+        _ask_about_minus_one(name, numbers, task)
+    if doubtful:
+        other = "classification" if task == "regression" else "regression"
+        warnings.append(
+            f"{name} holds whole numbers, which may be classes or amounts, and was taken for "
+            f"{task}; if that is wrong, set data.task={other}"
+        )
     if task == "regression":
-        return [_values(*pair, name) for pair in zip(tables, labels, strict=True)], None
+        parts = [_values(table, name, rows) for table, rows in zip(tables, given, strict=True)]
+        return Targets(np.concatenate(parts), None, warnings)
+    values, classes = _classes(tables, name, given)
+    return Targets(values, classes, warnings + _check_classes(name, classes, config))
 
-    seen = set(pd.concat(labels).unique()) - {""}
-    # Two programs may have written the same class as 1 and 1.0.
-    spelling = {label: label[:-2] for label in seen if label.endswith(".0") and label[:-2] in seen}
-    classes = sorted(seen - set(spelling), key=_natural_order)
-    if not 2 <= len(classes) <= MAX_CATEGORIES:
-        raise UserError(
-            f"{name} has {len(classes):,} distinct labels, and classification takes 2 to "
-            f"{MAX_CATEGORIES:,}; check data.target and data.task"
-        )
-    if config.unlabelled is None and tables[0].is_typed(name) and classes[:3] == ["-1", "0", "1"]:
+
+def class_key(label: str) -> str:
+    """Labels with the same key are one class: they differ only in spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", label).split())
+
+
+def _blank(table: Table, name: str) -> np.ndarray:
+    texts, codes = table.distinct(name)
+    return np.array([text in cells.BLANKS for text in texts])[codes]
+
+
+def _marked(table: Table, name: str, mark: str | None) -> np.ndarray:
+    if not mark:
+        return np.zeros(len(table), bool)
+    texts, codes = table.distinct(name)
+    return table.matches(texts, [mark])[codes]
+
+
+def _infer_task(table: Table, name: str, numbers: np.ndarray) -> tuple[str, bool]:
+    """The task for a target of numbers, and whether that was a close call."""
+    distinct, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    if len(distinct) <= 2 or table.is_declared_categorical(name):
+        return "classification", False
+    if (distinct % 1).any():
+        return "regression", False
+    if any(map(_PADDED_CODE.fullmatch, table.distinct(name).values)):
+        return "classification", False
+    span = distinct[-1] - distinct[0] + 1
+    repeated = counts.mean() >= 2
+    numbered = distinct[0] in (0, 1) and len(distinct) >= 0.9 * span
+    if span <= FEW_VALUES or (repeated and len(distinct) <= FEW_VALUES):
+        # Counts and ratings thin out towards their ends; class numbers seldom do.
+        return "classification", not numbered or counts.max() > 3 * counts.min()
+    even = counts.max() <= 3 * counts.mean() or counts.min() >= 3
+    if repeated and numbered and even and len(distinct) <= MAX_CATEGORIES:
+        return "classification", True
+    return "regression", repeated and (numbered or len(distinct) <= MAX_DOUBTFUL_VALUES)
+
+
+def _ask_about_minus_one(name: str, numbers: np.ndarray, task: str) -> None:
+    """scikit-learn marks unlabelled rows with -1. Beside one other value, it is a class."""
+    others = np.unique(numbers[numbers != -1])
+    # One or two amounts of -1 may be chance.
+    often = (numbers == -1).sum() >= (3 if task == "regression" else 1)
+    if often and len(others) > 1 and others[0] >= 0:
         raise UserError(
             f"-1 in {name} may mean no label; set data.unlabelled=-1, "
-            "or data.unlabelled= if it is a class"
+            "or data.unlabelled= if it is a label"
         )
-    numbers = [pd.Index(classes).get_indexer(column.replace(spelling)) for column in labels]
-    return [np.where(number < 0, np.nan, number) for number in numbers], classes
 
 
-def _infer_task(table: Table, name: str, labels: pd.Series, arrays: bool) -> str:
-    """Regression for numbers, unless they are class numbers, only two, or codes like 007."""
-    if not holds_numbers(table, name) or labels.str.fullmatch(r"0\d+").any():
-        return "classification"
-    values = table.try_numbers(name)[(labels != "").to_numpy()]
-    distinct = np.unique(values[~np.isnan(values)])
-    if len(distinct) <= 2:
-        return "classification"
-    repeated = 2 * len(distinct) <= len(values)
-    few = distinct[-1] - distinct[0] < FEW_VALUES or (repeated and len(distinct) <= FEW_VALUES)
-    # Beside an array, 0, 1, 2, … are class numbers however many there are.
-    numbered = arrays and repeated and distinct[0] <= 1 and (np.diff(distinct) == 1).all()
-    whole = (distinct == distinct.round()).all()
-    return "classification" if whole and (few or numbered) else "regression"
-
-
-def _values(table: Table, labels: pd.Series, name: str) -> np.ndarray:
-    values, given = table.try_numbers(name), (labels != "").to_numpy()
+def _values(table: Table, name: str, given: np.ndarray) -> np.ndarray:
+    values = table.try_numbers(name)
     if (bad := np.isnan(values) & given & ~table.gaps(name)).any():
         table.refuse(name, bad, "is not a number; mend it, or set data.task=classification")
     return np.where(given, values, np.nan)
+
+
+def _classes(
+    tables: Sequence[Table], name: str, given: list[np.ndarray]
+) -> tuple[np.ndarray, list[str]]:
+    """Each row's class number, and the classes under their shortest spellings."""
+    keys, spellings = [], defaultdict(set)
+    for table, rows in zip(tables, given, strict=True):
+        texts, codes = table.distinct(name)
+        numbers = cells.to_numbers(texts, table.decimal)
+        keys.append([_key(text, number) for text, number in zip(texts, numbers, strict=True)])
+        for code in np.unique(codes[rows]):
+            spellings[keys[-1][code]].add(texts[code])
+    if not 2 <= len(spellings) <= MAX_CATEGORIES:
+        raise UserError(
+            f"{name} has {len(spellings):,} distinct labels, and classification takes 2 to "
+            f"{MAX_CATEGORIES:,}; check data.target and data.task"
+        )
+    names = {key: min(sorted(texts), key=len) for key, texts in spellings.items()}
+    ordered = sorted(names, key=lambda key: _natural_order(names[key]))
+    number_of = {key: number for number, key in enumerate(ordered)}
+    parts = []
+    for table, table_keys, rows in zip(tables, keys, given, strict=True):
+        numbers = np.array([number_of.get(key, np.nan) for key in table_keys], float)
+        parts.append(np.where(rows, numbers[table.distinct(name).codes], np.nan))
+    return np.concatenate(parts), [names[key] for key in ordered]
+
+
+def _key(label: str, number: float) -> str:
+    """Two programs may write one class as 1 and 1.0, but 007 and 1.10 are codes."""
+    whole = number.is_integer() and abs(number) < 2**53 and not _PADDED_CODE.fullmatch(label)
+    return str(int(number)) if whole else class_key(label)
+
+
+def _check_classes(name: str, classes: list[str], config: DataConfig) -> list[str]:
+    """Warnings of classes that may be none. Raises if one may be another in different case."""
+    warnings = []
+    by_case = defaultdict(list)
+    for label in classes:
+        by_case[label.casefold()].append(label)
+    if alike := [" and ".join(labels) for labels in by_case.values() if len(labels) > 1]:
+        problem = f"{name} has labels that differ only in case ({some(alike, 3)})"
+        if config.task == "auto":
+            raise UserError(
+                f"{problem}; spell them alike, or set data.task=classification to keep them apart"
+            )
+        warnings.append(f"{problem}; they are separate classes")
+    if config.unlabelled is None:
+        warnings += [
+            f"{label} in {name} is a class; if it means no label, set data.unlabelled={label}"
+            for label in classes
+            if label in _USUAL_GAPS
+        ]
+    return warnings
 
 
 def _natural_order(label: str) -> tuple[bool, int, str]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import torch
 
 from pretrain.config.data import DataConfig
@@ -14,7 +13,6 @@ from pretrain.data.kinds.image import check_finite
 from pretrain.data.kinds.table import TableInputs
 from pretrain.data.readers.base import Form, Source
 from pretrain.data.readers.image_files import BYTE_WHITE, read_header
-from pretrain.data.readers.table import Table
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 
@@ -35,7 +33,7 @@ class BackboneInputs(TableInputs):
     ) -> Self:
         """Find `config.backbone`, and fit the scaling of its features on the rows `train`."""
         backbone = _choose_backbone(config, source, columns, train)
-        features = Source(source.origin, backbone.features(source), Table(pd.DataFrame(), ""))
+        features = Source(source.origin, backbone.features(source), source.annotations)
         return cls(**TableInputs.fit(features, {}, train).model_dump(), backbone=backbone)
 
     def values(self, source: Source) -> np.ndarray:

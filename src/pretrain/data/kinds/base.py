@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -80,7 +81,13 @@ class Inputs(Section):
 
     def read(self, data: object, reading: Reading | None = None) -> Source:
         """Read new rows in the way that the training rows were read."""
-        return as_source(data, reading, like=self.form)
+        source = as_source(data, reading, like=self.form)
+        if not isinstance(source.inputs, Table):
+            return source
+        table = source.inputs.with_empty_rows()
+        if table is source.inputs:
+            return source
+        return replace(source, inputs=table, annotations=table, warnings=table.warnings)
 
     @property
     def names(self) -> list[str]:

@@ -1,5 +1,7 @@
 """What the text in a table's cells means: numbers, dates and gaps, however people write them."""
 
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
@@ -13,16 +15,30 @@ DECIMALS: tuple[Decimal, ...] = ("point", "comma")
 
 # In a column of categories "NA" may be North America, so only these are gaps there.
 BLANKS = ["", "?"]
-NO_NUMBER = [
+# Among numbers and dates these are gaps too, in any case.
+NO_NUMBER = {
     *BLANKS,
-    *["na", "n/a", "n.a.", "nan", "null", "none", "missing", "-", "--", "–", "—", "."],
+    *["na", "n/a", "n.a.", "nan", "null", "none", "missing", "-", "--", "–", "—", ".", "<na>"],
     *["inf", "+inf", "-inf", "infinity", "-infinity", "#n/a", "#div/0!", "#value!", "#num!"],
-]
+}
+_GAP_WORDS = pa.array(sorted(NO_NUMBER))
 _SPACES = " \u00a0\u202f'\u2019"
-_MARKS: dict[Decimal, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
-_PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_CURRENCY = re.compile(f"[{_SPACES}]?([$€£¥])[{_SPACES}]?")
+
+
+def _number_pattern(mark: str, grouping: str) -> re.Pattern[str]:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{grouping}{_SPACES}]\d{{3}})+)"
+    number = rf"[+-]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+    return re.compile(rf"(?P<number>{number})(?P<percent>[{_SPACES}]?%)?", re.ASCII)
+
+
+_NUMBER = {"point": _number_pattern(".", ","), "comma": _number_pattern(",", ".")}
+_TO_PLAIN = {
+    "point": str.maketrans("", "", "," + _SPACES),
+    "comma": str.maketrans(",", ".", "." + _SPACES),
+}
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = (
+DATE = re.compile(
     rf"(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]|\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?, )\d{{1,4}}(?:[ T].*)?"
 )
 _DAYS = ["%d/%m/", "%d.%m.", "%d-%m-", "%m/%d/", "%m-%d-"]
@@ -35,68 +51,67 @@ _DATE_FORMATS = ["ISO8601"] + [
 ]
 
 
-def has_no_number(cells: pd.Series) -> np.ndarray:
-    return cells.str.lower().isin(NO_NUMBER).to_numpy()
+def are_gaps(cells: Sequence[str]) -> np.ndarray:
+    """Which cells would be gaps in a column of numbers or dates."""
+    return np.array([cell.lower() in NO_NUMBER for cell in cells], bool)
 
 
-def to_numbers(cells: pd.Series, decimal: Decimal) -> np.ndarray:
+def to_numbers(cells: Sequence[str], decimal: Decimal) -> np.ndarray:
     """NaN wherever a cell is not a number. A currency sign is dropped, and 12% is 0.12."""
-    if decimal == "point":
-        # Most columns need nothing but a cast. A few cells go first, since a failure is slow.
-        with suppress(pa.ArrowInvalid):
-            _cast(cells.iloc[:100])
-            return _cast(cells)
-    codes, distinct = cells.factorize()
-    return _parse(pd.Series(distinct), decimal)[codes]
-
-
-def _parse(cells: pd.Series, decimal: Decimal) -> np.ndarray:
-    values = np.full(len(cells), np.nan)
-    mark, grouping = _MARKS[decimal]
-    plain = cells.str.fullmatch(_PLAIN if decimal == "point" else r"[+-]?\d+").to_numpy()
-    values[plain] = _cast(cells[plain].str.removeprefix("+"))
-    if plain.all():
-        return values
-
-    text = cells[~plain].str.replace("−", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
-    signs = text.str.replace("[^$€£¥]", "", regex=True)
-    if len(set(signs.unique()) - {""}) == 1:
-        text = text.str.replace(f"[{_SPACES}]?[$€£¥][{_SPACES}]?", "", regex=True)
-    percent = text.str.endswith("%").to_numpy()
-    text = text.str.replace(f"[{_SPACES}]?%$", "", regex=True)
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{grouping}{_SPACES}]\d{{3}})+)"
-    valid = text.str.fullmatch(rf"[+-]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?")
-    digits = (
-        text[valid].str.replace(f"[{grouping}{_SPACES}]", "", regex=True).str.replace(mark, ".")
-    )
-    found = np.full(len(text), np.nan)
-    found[valid.to_numpy()] = _cast(digits.str.removeprefix("+"))
-    values[~plain] = np.where(percent, found / 100, found)
-    return values
-
-
-def _cast(digits: pd.Series) -> np.ndarray:
-    """NaN for an empty cell, and for the words that Arrow reads as NaN or infinity."""
-    text = pa.array(digits, pa.large_string())
-    if pc.any(empty := pc.equal(text, "")).as_py():
-        text = pc.if_else(empty, None, text)
-    values = text.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    # Amounts in different currencies are not comparable, so they are no numbers.
+    if len(set(_CURRENCY.findall("".join(cells)))) == 1:
+        cells = [_CURRENCY.sub("", cell) for cell in cells]
+    values = np.array([_to_number(cell, decimal) for cell in cells], float)
     return np.where(np.isinf(values), np.nan, values)
 
 
-def look_like_dates(cells: pd.Series) -> np.ndarray:
-    return cells.str.fullmatch(_DATE).to_numpy()
+def _to_number(cell: str, decimal: Decimal) -> float:
+    if cell.startswith("(") and cell.endswith(")"):
+        cell = "-" + cell[1:-1]
+    found = _NUMBER[decimal].fullmatch(cell.replace("−", "-"))
+    if not found:
+        return np.nan
+    value = float(found["number"].translate(_TO_PLAIN[decimal]))
+    return value / 100 if found["percent"] else value
 
 
-def to_days(cells: pd.Series) -> dict[str, np.ndarray]:
+def plain_numbers(column: pa.ChunkedArray, decimal: Decimal) -> np.ndarray | None:
+    """The fast way to read a column that has only bare numbers and gaps; None for any other."""
+    if decimal == "comma":
+        if contains(column, "."):
+            return None
+        column = pc.replace_substring(column, ",", ".")
+    values = _cast(column)
+    if values is None:
+        column = pc.ascii_trim_whitespace(column)
+        gaps = pc.is_in(pc.ascii_lower(column), _GAP_WORDS)
+        values = _cast(pc.if_else(gaps, pa.scalar(None, column.type), column))
+    return values
+
+
+def _cast(column: pa.ChunkedArray) -> np.ndarray | None:
+    with suppress(pa.ArrowInvalid):
+        # Failing on a long column is slow, so its first cells are tried first.
+        if len(column) > 1000:
+            column[:100].cast(pa.float64())
+        return column.cast(pa.float64()).to_numpy()
+    return None
+
+
+def contains(column: pa.ChunkedArray, mark: str) -> bool:
+    return bool(pc.any(pc.match_substring(column, mark)).as_py())
+
+
+def to_days(cells: Sequence[str]) -> dict[str, np.ndarray]:
     """Days since 1970 under each of the formats that read the most cells."""
-    readings, first = {}, cells[~has_no_number(cells)][:20]
-    codes, distinct = cells.factorize()
+    text = pd.Index(cells, dtype=object)
+    first = text[~are_gaps(cells)][:20]
+    readings = {}
     for layout in _DATE_FORMATS:
         # A few cells tell whether a format is worth trying on all.
         if pd.to_datetime(first, errors="coerce", utc=True, format=layout).notna().any():
-            times = pd.to_datetime(distinct, errors="coerce", utc=True, format=layout)
+            times = pd.to_datetime(text, errors="coerce", utc=True, format=layout)
             seconds = (times - pd.Timestamp(0, tz="UTC")).total_seconds()
-            readings[layout] = seconds.to_numpy()[codes] / 86400
+            readings[layout] = seconds.to_numpy() / 86400
     most = max((np.isfinite(days).sum() for days in readings.values()), default=0)
     return {layout: days for layout, days in readings.items() if np.isfinite(days).sum() == most}

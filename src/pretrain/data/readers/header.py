@@ -3,69 +3,155 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from pretrain.config.data import Reading
 from pretrain.data.readers import cells
+from pretrain.data.readers.table import Table
+from pretrain.data.readers.vectors import expand_vectors
 from pretrain.errors import UserError
 
+# The header is looked for in this many rows, or in fewer if they hold this many cells.
+HEAD_ROWS = 60
+HEAD_CELLS = 20_000
+# Whether a row holds names, values or units is judged from this many columns and rows.
+SAMPLE_COLUMNS = 50
+SAMPLE_ROWS = 1000
 _STARTS_AS_NUMBER = re.compile(r"[-+($€£¥]*[.,]?\d")
-_TOTAL = r"(?i)(grand )?(totals?|sum):?"
+_TOTAL = r"(?i)^\s*(grand )?(totals?|sum):?\s*$"
 
 
-def find_header(rows: Sequence[Sequence[str]], origin: str) -> int:
-    """The first row that spans the table, unless a better row of names comes right after it."""
-    filled = {k: [cell.strip() for cell in row if cell.strip()] for k, row in enumerate(rows)}
+def head_of(rows: Iterable[list[str]]) -> list[list[str]]:
+    """The first rows: enough to find the header in, and few if they are long."""
+    head, long_rows = [], 0
+    for row in itertools.islice(rows, HEAD_ROWS):
+        head.append(row)
+        if len(row) * HEAD_ROWS > HEAD_CELLS and any(row[1:]):
+            long_rows += 1
+        if long_rows > 3 and sum(map(len, head)) > HEAD_CELLS:
+            break
+    return head
+
+
+def find_header(rows: Sequence[Sequence[str]], origin: str, named: bool = True) -> int:
+    """The first row that spans the table, unless a better row of names comes right after it.
+
+    If the columns are not `named`, this is the first row of values.
+    """
+    filled = {k: [cell for cell in map(str.strip, row) if cell] for k, row in enumerate(rows)}
     filled = {k: texts for k, texts in filled.items() if texts}
     if not filled:
         raise UserError(f"{origin} is empty")
+    if not named:
+        widest = max(map(len, rows))
+        return next(k for k in filled if len(rows[k]) > 1 or widest == 1)
     fullest = max(map(len, filled.values()))
-    ends = {k: max(c for c, cell in enumerate(rows[k]) if cell.strip()) for k in filled}
+    ends = {k: next(c for c in reversed(range(len(rows[k]))) if rows[k][c].strip()) for k in filled}
     edge = Counter(ends[k] for k in filled if len(filled[k]) == fullest).most_common(1)[0][0]
     spanning = [k for k in filled if ends[k] >= edge or 2 * len(filled[k]) > fullest]
-    names = {k: not any(map(_STARTS_AS_NUMBER.match, filled[k])) for k in spanning}
+    all_words = {k: not any(map(_STARTS_AS_NUMBER.match, filled[k])) for k in spanning}
     for this, following in itertools.pairwise(spanning):
-        poorer = len(filled[this]) < len(filled[following]) or not names[this]
-        numbers_below = not all(names[k] for k in spanning if k > following)
+        poorer = len(filled[this]) < len(filled[following]) or not all_words[this]
+        numbers_below = not all(all_words[k] for k in spanning if k > following)
         ragged = abs(len(rows[this]) - len(rows[following])) > 1 and this == spanning[0]
         title = poorer or filled[this][0].startswith("#")
-        if not (names[following] and ((title and numbers_below) or ragged)):
+        if not (all_words[following] and ((title and numbers_below) or ragged)):
             return this
     return spanning[-1]
 
 
-def under_header(grid: pd.DataFrame, origin: str) -> pd.DataFrame:
-    """From text cells whose first row is the header, the named columns without blank rows."""
-    grid = grid.apply(lambda column: column.str.strip())
-    written = np.array([column != "" for _, column in grid.items()], bool)
-    grid = grid.loc[:, written.any(1)]
-    header, body, filled = grid.iloc[0], grid.iloc[1:], written[:, 1:].max(0)
-    if len(header) == 1:
+def under_header(
+    header: Sequence[str] | None,
+    body: Sequence[pa.ChunkedArray],
+    rows: np.ndarray,
+    origin: str,
+    reading: Reading,
+    delimiter: str = ",",
+) -> Table:
+    """The table without its empty rows and columns. With no `header`, columns count from 1."""
+    names = [name.strip() for name in header or map(str, range(1, len(body) + 1))]
+    kept = [k for k, name in enumerate(names) if name or not is_empty(body[k])]
+    names, body = [names[k] for k in kept], [body[k] for k in kept]
+    skipped = _rows_equal_to([""] * len(body), body)
+    if len(body) == 1:
         # With one column, a blank line before the last value is a gap, and so a row.
-        filled = np.maximum.accumulate(filled[::-1])[::-1]
-    # Files joined end to end repeat their header.
-    repeats = np.array(body.iloc[:, 0] == header.iloc[0], bool)
-    if repeats.any():
-        repeats[repeats] = (body[repeats] == header).all(axis=1)
-    body = body[filled & ~repeats]
-    if body.empty:
+        skipped = np.minimum.accumulate(skipped[::-1])[::-1]
+    if header:
+        # Files joined end to end repeat their header.
+        skipped = skipped | _rows_equal_to(names, body)
+    if skipped.all():
         raise UserError(f"{origin} has no rows under its header")
-    if _holds_values(header, body):
-        raise UserError(f"{origin}, row {grid.index[0]} holds values, not names; add a header row")
-    totals = body.iloc[:, 0].str.fullmatch(_TOTAL)
-    if totals.iloc[-1] and totals.sum() == 1:
-        raise UserError(f"{origin}, row {body.index[-1]} holds totals; delete it")
-    return body.set_axis(list(header), axis=1)
+    if skipped.any():
+        body = pa.table(body, names).filter(~skipped).columns
+    if header:
+        _check_top(names, body, origin, rows[0] - 1, rows[~skipped][0])
+    totals = pc.match_substring_regex(body[0], _TOTAL).fill_null(False).to_numpy()
+    if totals[-1] and totals.sum() == 1:
+        raise UserError(f"{origin}, row {rows[~skipped][-1]} holds totals; delete it")
+    columns = expand_vectors(zip(names, body, strict=True))
+    table = Table(columns, rows[~skipped], origin, reading, delimiter)
+    table.all_rows = rows
+    return table
 
 
-def _holds_values(header: pd.Series, body: pd.DataFrame) -> bool:
-    numbers = np.fmax(*(cells.to_numbers(header, decimal) for decimal in cells.DECIMALS))
+def is_empty(column: pa.ChunkedArray) -> bool:
+    return bool(_rows_equal_to([""], [column]).all())
+
+
+def _rows_equal_to(texts: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
+    equal = np.ones(len(columns[0]), bool)
+    for text, column in zip(texts, columns, strict=True):
+        equal &= pc.equal(pc.utf8_trim_whitespace(column), text).fill_null(not text).to_numpy()
+        if not equal.any():
+            break
+    return equal
+
+
+def _check_top(
+    names: list[str], body: Sequence[pa.ChunkedArray], origin: str, header_row: int, first_row: int
+) -> None:
+    sample = [
+        [(cell or "").strip() for cell in column[:SAMPLE_ROWS].to_pylist()]
+        for column in body[:SAMPLE_COLUMNS]
+    ]
+    if _holds_values(names[:SAMPLE_COLUMNS], sample):
+        raise UserError(
+            f"{origin}, row {header_row} holds values, not names; set data.header=false, "
+            "which numbers the columns from 1"
+        )
+    if _starts_with_units(sample):
+        raise UserError(f"{origin}, row {first_row} holds units or more names; delete it")
+
+
+def _numbers(texts: Sequence[str]) -> np.ndarray:
+    return np.fmax(*(cells.to_numbers(texts, decimal) for decimal in cells.DECIMALS))
+
+
+def _holds_values(header: list[str], columns: list[list[str]]) -> bool:
+    numbers = _numbers(header)
     steps = np.diff(numbers[np.isfinite(numbers)])
     # Positions, years or wavelengths make a header of numbers too, but an ordered one.
-    rising = len(steps) > 6 and abs(np.sign(steps).sum()) == len(steps)
-    if len(steps) and ((steps == 1).all() or rising):
+    ordered = len(steps) > 6 and abs(np.sign(steps).sum()) == len(steps)
+    if len(steps) and ((steps == 1).all() or ordered):
         return False
-    recurs = ((body.iloc[:1000] == header).any() & (header != "")).to_numpy()
+    recurs = [bool(name) and name in column for name, column in zip(header, columns, strict=True)]
     return bool(2 * (np.isfinite(numbers) | recurs).sum() > len(header))
+
+
+def _starts_with_units(columns: list[list[str]]) -> bool:
+    """Whether the columns of numbers start with no number, and some with a word of their own."""
+    words = 0
+    for column in columns:
+        is_number = np.isfinite(_numbers(column[:20]))
+        is_gap = cells.are_gaps(column[:20])
+        if is_number[1:].sum() < 2 or not (is_number | is_gap)[1:].all():
+            continue
+        if is_number[0]:
+            return False
+        if not is_gap[0] and column.count(column[0]) == 1:
+            words += 1
+    return words > 1

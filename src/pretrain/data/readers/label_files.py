@@ -30,7 +30,7 @@ def with_labels(source: Source, labels: Any) -> Source:
         name = "given labels"
     frame = table.frame.drop(columns=[table.find(name)] if table.has(name) else [])
     frame[name] = in_memory.label_column(labels, len(source))
-    joined = table_files.from_frame(frame, table.origin, table.decimal)
+    joined = table_files.from_frame(frame, table.origin, table.settled_reading)
     inputs = joined if source.inputs is table else source.inputs
     return replace(source, inputs=inputs, annotations=joined, default_target=name)
 
@@ -53,7 +53,7 @@ def with_label_table(sources: Sequence[Source], labels: Table, config: DataConfi
     for source, own_rows in zip(sources, np.split(rows, [len(first)]), strict=False):
         frame = labels.frame.reset_index(drop=True).reindex(own_rows)
         frame[PART] = source.annotations.text(PART).to_numpy()
-        annotations = table_files.from_frame(frame, labels.origin, labels.decimal)
+        annotations = table_files.from_frame(frame, labels.origin, labels.settled_reading)
         joined.append(replace(source, annotations=annotations, default_target=target))
     if unmatched:
         warning = f"{unmatched:,} rows of {labels.origin} name no image that could be read"

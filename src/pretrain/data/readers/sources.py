@@ -73,7 +73,7 @@ def as_source(
     if isinstance(data, str | PathLike):
         return _read_path(Path(data), reading, like)
     if isinstance(data, pd.DataFrame):
-        table = table_files.from_frame(data, "the data frame", reading.decimal)
+        table = table_files.from_frame(data, "the data frame", reading)
         return Source(table.origin, table, table)
     if in_memory.holds(data, str):
         table = table_files.from_frame(pd.DataFrame({"text": list(data)}), "the list of sentences")
@@ -91,9 +91,9 @@ def _read_path(path: Path, reading: Reading, like: Form | None) -> Source:
         if suffix in array_files.SUFFIXES:
             x, others, in_test = array_files.join_parts(array_files.read_arrays(path), origin)
             return replace(array_source(x, others, origin, reading, like), in_test=in_test)
-        if suffix in table_files.SUFFIXES:
-            table = table_files.read_table(path, reading.sheet, reading.decimal)
-            return Source(origin, table, table)
+        if table_files.is_table(path):
+            table = table_files.read_table(path, reading)
+            return Source(origin, table, table, warnings=table.warnings)
         path.stat()
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror or error}") from error

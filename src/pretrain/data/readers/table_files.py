@@ -1,162 +1,173 @@
-"""Reading CSV, Excel and Parquet files as people save them."""
+"""Reading text, Excel, Parquet and ARFF files, and data frames, as tables."""
 
+import bz2
 import csv
 import datetime
+import gzip
 import io
-import itertools
-import re
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 import python_calamine
 
-from pretrain.data.readers.header import find_header, under_header
+from pretrain.config.data import Reading
+from pretrain.data.readers.base import readable
+from pretrain.data.readers.delimited import read_delimited
+from pretrain.data.readers.header import find_header, head_of, under_header
 from pretrain.data.readers.table import Table
+from pretrain.data.readers.vectors import expand_vectors
 from pretrain.errors import UserError, one_line
 
-TEXT = (".csv", ".tsv", ".txt", ".tab")
+TEXT = (".csv", ".tsv", ".txt", ".tab", ".data", ".dat", ".arff")
 SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (*TEXT, *SHEETS, ".parquet")
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
-# The header and the delimiter are looked for in this many rows.
-HEAD_ROWS = 60
 
 
-def read_table(path: Path, sheet: str | None = None, decimal: str = "auto") -> Table:
-    suffix, delimiter = path.suffix.lower(), ","
+def _unzip(content: bytes) -> bytes:
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+    if len(names) != 1:
+        raise zipfile.BadZipFile(f"it holds {len(names)} files, not one table")
+    return archive.read(names[0])
+
+
+DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
+    ".gz": gzip.decompress,
+    ".bz2": bz2.decompress,
+    ".xz": lzma.decompress,
+    ".zip": _unzip,
+}
+DAMAGED = (
+    *(pa.ArrowException, python_calamine.CalamineError, csv.Error, EOFError),
+    *(gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error),
+)
+
+
+def is_table(path: Path) -> bool:
+    """Whether the file's name says that it is a table."""
+    return path.suffix.lower() in SUFFIXES or _format(path) in TEXT
+
+
+def _format(path: Path) -> str:
+    """The file's suffix, or the one before that of its compression."""
+    return (path.with_suffix("") if path.suffix.lower() in DECOMPRESS else path).suffix.lower()
+
+
+def read_table(path: Path, reading: Reading | None = None) -> Table:
+    reading, suffix, origin = reading or Reading(), _format(path), readable(path.name)
     try:
         if suffix == ".parquet":
-            frame = pd.read_parquet(path)
-            return from_frame(
-                frame.reset_index(drop=not any(frame.index.names)), path.name, decimal
-            )
+            return from_frame(_read_parquet(path), origin, reading)
         if suffix in SHEETS:
-            grid = _read_sheet(path, sheet)
+            return _read_sheet(path, origin, reading)
+        text, encoding = _read_text(path, reading.encoding)
+        if suffix == ".arff":
+            table = from_frame(_read_arff(text, origin), origin, reading)
         else:
-            grid, delimiter = _read_text(path)
-    except (pa.ArrowException, python_calamine.CalamineError, csv.Error) as error:
+            content = text.encode()
+            del text
+            table = read_delimited(content, origin, reading, "\t" if suffix == ".tsv" else ",")
+    except DAMAGED as error:
         raise UserError(f"cannot read {path} ({one_line(error)[:200]}); save it again") from error
-    return Table(under_header(grid, path.name), path.name, decimal, delimiter)
+    if not reading.encoding and encoding != "utf_8":
+        table.warnings.append(
+            f"{origin} is not UTF-8 and was read as {encoding}; "
+            "if its text looks wrong, set data.encoding"
+        )
+    return table
 
 
-def from_frame(frame: pd.DataFrame, origin: str, decimal: str = "auto") -> Table:
-    return Table(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), origin, decimal)
+def from_frame(frame: pd.DataFrame, origin: str, reading: Reading | None = None) -> Table:
+    # A frame's columns always have names.
+    reading = (reading or Reading()).but(header=True)
+    return Table(expand_vectors(frame.items()), np.arange(1, len(frame) + 1), origin, reading)
 
 
-def _read_text(path: Path) -> tuple[pd.DataFrame, str]:
-    """The cells from the header down, indexed by row number, and the delimiter."""
+def _read_text(path: Path, encoding: str | None) -> tuple[str, str]:
+    """The file's text, and the encoding in which it was read."""
+    content = DECOMPRESS.get(path.suffix.lower(), bytes)(path.read_bytes())
     # Short cells full of accents look like noise to the default threshold.
     decoded = charset_normalizer.from_bytes(
-        path.read_bytes(), threshold=2, cp_isolation=ENCODINGS
+        content, threshold=2, cp_isolation=[encoding] if encoding else ENCODINGS
     ).best()
     if decoded is None:
-        raise UserError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
-    # The end-of-file mark of old Windows programs.
-    content = str(decoded).lstrip("\ufeff").rstrip("\x1a").encode()
-    # A StringIO would take four bytes for each character.
-    text = io.TextIOWrapper(io.BytesIO(content), "utf-8")
-    sample = "".join(itertools.islice(text, HEAD_ROWS))
-    delimiter = _find_delimiter(sample) or ("\t" if path.suffix.lower() == ".tsv" else ",")
-    text.seek(0)
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
-    head = list(itertools.islice(reader, HEAD_ROWS))
-    start = find_header(head, path.name)
-    header, below = head[start], [row for row in head[start + 1 :] if any(map(str.strip, row))]
-    if not below:
-        raise UserError(f"{path.name} has no rows under its header")
-    # A delimiter may end the header alone, or every row but the header.
-    width = len(below[0])
-    if any(cell.strip() for row in (header, *below[:5]) for cell in row[min(width, len(header)) :]):
-        width = len(header)
-    text.seek(0)
-    for _ in range(start + 1):
-        next(reader)
-    grid = _parse_rows(text.read(), delimiter, width, start + 2, path.name)
-    names = pd.DataFrame(
-        [[*header, *[""] * width][:width]], [start + 1], grid.columns, grid.dtypes.iloc[0]
-    )
-    return pd.concat([names, grid]), delimiter
+        tried = encoding or "UTF-8, UTF-16 or Windows-1252"
+        raise UserError(f"{path} is not text in {tried}; set data.encoding, or save it as UTF-8")
+    # Old Windows programs end a file with \x1a.
+    return str(decoded).lstrip("\ufeff").rstrip("\x1a"), decoded.encoding
 
 
-def _find_delimiter(sample: str) -> str | None:
-    # Slow to import, and needed for text files alone.
-    import clevercsv
+def _read_parquet(path: Path) -> pd.DataFrame:
+    import pyarrow.parquet
+
+    frame = pd.read_parquet(path)
+    # pandas records every categorical column, but restores only those of text.
+    described = (pyarrow.parquet.read_schema(path).pandas_metadata or {}).get("columns", [])
+    declared = {column["name"] for column in described if column["pandas_type"] == "categorical"}
+    for name in declared.intersection(frame.columns):
+        frame[name] = frame[name].convert_dtypes().astype("category")
+    return frame.reset_index(drop=not any(frame.index.names))
+
+
+def _read_arff(text: str, origin: str) -> pd.DataFrame:
+    from scipy.io import arff
 
     try:
-        dialect = clevercsv.Detector().detect(sample[: 2**15], delimiters=[",", ";", "\t", "|"])
-    except clevercsv.Error as error:
-        raise csv.Error(error) from error
-    return dialect.delimiter if dialect else None
-
-
-def _parse_rows(body: str, delimiter: str, width: int, first_row: int, origin: str) -> pd.DataFrame:
-    if f'{delimiter} "' in body:
-        body = re.sub(f'(?<={re.escape(delimiter)}) +(?=")', "", body)
-    ragged = []
-
-    def on_ragged(row: pa.csv.InvalidRow) -> str:
-        if row.text.strip(f" \t{delimiter}"):
-            ragged.append(row)
-        return "skip"
-
-    names = [str(k) for k in range(width)]
-    grid = pa.csv.read_csv(
-        io.BytesIO(body.encode()),
-        pa.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**24),
-        pa.csv.ParseOptions(
-            delimiter=delimiter,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=on_ragged,
-        ),
-        pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    ).to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
-    if ragged:
+        records, attributes = arff.loadarff(io.StringIO(text))
+    except (arff.ArffError, ValueError, NotImplementedError, StopIteration, IndexError) as error:
         raise UserError(
-            f"{origin}, row {first_row - 1 + ragged[0].number}: {ragged[0].actual_columns} cells "
-            f"under a header of {width}; mend or delete that row"
-        )
-    grid.index += first_row
-    if '"' in body and width > 1:
-        # A quote that is never closed turns whole rows into one cell.
-        mark = re.escape(delimiter)
-        whole_row = rf"\n[^\n{mark}]*(?:{mark}[^\n{mark}]*){{{min(width - 1, 100)}}}(?:\n|{mark})"
-        for name in names:
-            if (swallows := grid[name].str.contains(whole_row)).any():
-                raise UserError(
-                    f"{origin}, row {swallows.idxmax()}: a quote is not closed; mend it"
-                )
-    return grid
+            f"cannot read {origin} ({one_line(error)[:200]}); save it as CSV"
+        ) from error
+    frame = pd.DataFrame(records)
+    for name, kind in zip(attributes.names(), attributes.types(), strict=True):
+        if kind == "nominal":
+            frame[name] = frame[name].str.decode("utf-8").astype("category")
+    return frame.rename(columns=lambda name: name.strip("'\""))
 
 
-def _read_sheet(path: Path, sheet: str | None) -> pd.DataFrame:
-    book = python_calamine.CalamineWorkbook.from_path(path)
-    shown = [
-        s.name
-        for s in book.sheets_metadata
-        if s.visible == python_calamine.SheetVisibleEnum.Visible
+def _read_sheet(path: Path, origin: str, reading: Reading) -> Table:
+    sheet = _choose_sheet(path, origin, reading.sheet)
+    rows = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    top = find_header(head_of(rows), origin, reading.header)
+    header, start = (rows[top], top + 1) if reading.header else (None, top)
+    # The file stores a merged cell's value in its first cell only.
+    for (first, left), (last, right) in sheet.merged_cell_ranges or []:
+        if start <= first < len(rows) and left == right < len(rows[first]):
+            for row in rows[first : last + 1]:
+                row[left] = rows[first][left]
+    if start == len(rows):
+        raise UserError(f"{origin} has no rows under its header")
+    body = [
+        pa.chunked_array([[cell or None for cell in column]], pa.string())
+        for column in zip(*rows[start:], strict=True)
     ]
-    if sheet is not None and sheet not in book.sheet_names:
-        raise UserError(f"{path.name} has no sheet {sheet}; it has {', '.join(book.sheet_names)}")
-    sheets = {
-        name: book.get_sheet_by_name(name, load_merged_cells=False)
-        for name in ([sheet] if sheet else shown)
-    }
-    tables = [name for name, found in sheets.items() if found.height > 1 and found.width > 1]
+    return under_header(header, body, np.arange(start, len(rows)) + 1, origin, reading)
+
+
+def _choose_sheet(path: Path, origin: str, name: str | None) -> python_calamine.CalamineSheet:
+    book = python_calamine.CalamineWorkbook.from_path(path)
+    if name is not None:
+        if name not in book.sheet_names:
+            names = ", ".join(book.sheet_names)
+            raise UserError(f"{origin} has no sheet {name}; it has {names}")
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    visible = python_calamine.SheetVisibleEnum.Visible
+    shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == visible]
+    sheets = [book.get_sheet_by_name(each, load_merged_cells=True) for each in shown]
+    tables = [sheet for sheet in sheets if sheet.height > 1 and sheet.width > 1]
     if len(tables) > 1:
-        raise UserError(
-            f"{path.name} has the sheets {', '.join(tables)}; choose one with data.sheet"
-        )
-    found = sheets[tables[0] if tables else next(iter(sheets))]
-    rows = [list(map(_as_text, row)) for row in found.to_python(skip_empty_area=False)]
-    start = find_header(rows[:HEAD_ROWS], path.name)
-    return pd.DataFrame(
-        rows[start:], index=range(start + 1, len(rows) + 1), dtype="string[pyarrow]"
-    )
+        names = ", ".join(sheet.name for sheet in tables)
+        raise UserError(f"{origin} has the sheets {names}; choose one with data.sheet")
+    return (tables or sheets)[0]
 
 
 def _as_text(cell: Any) -> str:

@@ -1,0 +1,50 @@
+"""Columns that name a row or a person. As inputs they would give away a sorted file's labels."""
+
+import re
+
+import numpy as np
+
+# With fewer values than this, a column is a category whatever its name.
+MIN_IDS = 10
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
+    r"|^(patient|subject|participant|person|customer|user)[\W_]?(id|no|nr|number|code)?$)"
+    r"|[a-z]I[Dd]$"
+)
+# What pandas and R call the row numbers that they save.
+_SAVED_INDEX = re.compile(r"column 1|Unnamed: 0(\.\d+)?|index|level_0|rownames|\.\.\.1")
+# Measurements have such names too, as in heat_index.
+_POSSIBLE_ID_NAME = re.compile(r"(?i)(^|[\W_])(index|key|no|nr|row)\.?$")
+
+
+def is_named_as_id(name: str) -> bool:
+    return bool(_ID_NAME.search(name) or _SAVED_INDEX.fullmatch(name))
+
+
+def numbers_are_ids(name: str, values: np.ndarray) -> bool:
+    """Whether these are whole numbers that are named like ids or count the rows, with repeats."""
+    named, possibly = is_named_as_id(name), bool(_POSSIBLE_ID_NAME.search(name))
+    # Most columns of a wide table end here.
+    if not (named or possibly) and values[0] % 1:
+        return False
+    values = values[~np.isnan(values)]
+    distinct = np.unique(values)
+    if (distinct % 1).any():
+        return False
+    count = len(distinct)
+    if (named or possibly) and count == len(values):
+        return True
+    if named:
+        return count >= MIN_IDS
+    if count < 2 * MIN_IDS:
+        return False
+    nearly_unique = count >= 0.9 * len(values)
+    steps = np.diff(values)
+    if possibly:
+        return nearly_unique or (steps >= 0).mean() > 0.95
+    # Years, ages and hours count up too, but not far, or not from the start, or many times over.
+    counts = count >= 0.95 * (distinct[-1] - distinct[0] + 1) and (
+        distinct[0] in (0, 1) or count >= 200
+    )
+    in_order = np.isin(steps, (0, 1)).mean() > 0.95 and count >= 0.4 * len(values)
+    return bool(counts and (nearly_unique or in_order))

@@ -1,0 +1,60 @@
+"""Which rows must stay on the same side of a split."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from pretrain.data.fingerprints import cell_hashes
+from pretrain.data.readers import cells
+from pretrain.data.readers.table import Table
+
+# Rows that share an id stay together only if that leaves this many units to split,
+MIN_UNITS = 10
+# none of which holds more than this share of the rows.
+MAX_UNIT_SHARE = 0.4
+
+
+def join_units(*keys: np.ndarray) -> np.ndarray:
+    """A number for each row, shared by rows that are linked through an equal value of any key."""
+    linking = [key for key in keys if len(pd.unique(key)) < len(key)] or keys[:1]
+    if len(linking) == 1:
+        return pd.factorize(linking[0])[0].astype(np.int32)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    rows = len(keys[0])
+    firsts = [np.unique(key, return_index=True, return_inverse=True) for key in linking]
+    links = np.concatenate([first[inverse] for _, first, inverse in firsts])
+    graph = coo_array(
+        (np.ones(len(links), bool), (np.tile(np.arange(rows), len(linking)), links)), (rows, rows)
+    )
+    return connected_components(graph, directed=False)[1]
+
+
+def group_keys(
+    tables: Sequence[Table], name: str, prints: np.ndarray, warnings: list[str]
+) -> np.ndarray:
+    """A fingerprint of each row's group. A row without a group has its own, from `prints`."""
+    keys = np.concatenate([cell_hashes(table, name, "text") for table in tables]).view(np.int64)
+    blank = np.concatenate([(table.text(name) == "").to_numpy(bool) for table in tables])
+    if blank.any():
+        warnings.append(
+            f"{blank.sum():,} rows have no {name}, and each counts as a group of its own; "
+            "if they belong with other rows, fill it in"
+        )
+    return np.where(blank, prints, keys)
+
+
+def repeated_codes(table: Table, name: str) -> np.ndarray | None:
+    """A key that rows with the same value in `name` share; None if no value repeats."""
+    texts, codes = table.distinct(name)
+    blank = cells.are_gaps(texts)[codes]
+    keys = np.where(blank, len(texts) + np.arange(len(table)), codes)
+    return keys if len(np.unique(keys)) < len(table) else None
+
+
+def can_be_split(units: np.ndarray, class_count: int) -> bool:
+    sizes = np.bincount(units)
+    enough = len(sizes) >= max(MIN_UNITS, 2 * class_count)
+    return bool(enough and sizes.max() <= MAX_UNIT_SHARE * len(units))

@@ -81,7 +81,8 @@ class Thumbnails:
             for k, rows in enumerate(self.parts)
         ]
         x = torch.cat(images)[np.argsort(np.argsort(part, kind="stable"))].nan_to_num(0, 0, 0)
-        return F.adaptive_avg_pool2d(x, [min(SIDE, length) for length in x.shape[2:]]).flatten(2)
+        size = (min(SIDE, x.shape[2]), min(SIDE, x.shape[3]))
+        return F.adaptive_avg_pool2d(x, size).flatten(2)
 
     def _batches(self, index: np.ndarray, rows_each: int = 1) -> list[np.ndarray]:
         return np.array_split(index, 1 + min(len(index) - 1, len(index) * rows_each // self.batch))

@@ -111,7 +111,9 @@ def _arrange(
         return x.reshape(len(x), -1), False
     with_channels = {"signal": 3, "image": 4}.get(kind)
     if with_channels is None or x.ndim not in (with_channels, with_channels - 1):
-        raise UserError(f"{origin} holds rows of {shape_text(x.shape[1:])}, which are no {kind}s")
+        raise UserError(
+            f"{origin} holds rows of {shape_text(x.shape[1:])} numbers, which cannot be {kind} data"
+        )
     if x.ndim < with_channels:
         return x[:, None], False
     moved = np.moveaxis(x, -1, 1)

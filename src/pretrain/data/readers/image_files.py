@@ -19,8 +19,18 @@ from pretrain.errors import UserError
 Picture = Path | Image.Image
 
 TIFF_SUFFIXES = (".tif", ".tiff")
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".pgm", ".ppm")
-SUFFIXES += TIFF_SUFFIXES
+SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".webp",
+    ".pgm",
+    ".ppm",
+    *TIFF_SUFFIXES,
+)
 GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
 # The conventional value of white in 8-bit, in deeper integer and in floating-point files.
 BYTE_WHITE, INTEGER_WHITE, FLOAT_WHITE = 255, 65535, 1
@@ -38,7 +48,7 @@ class Header(NamedTuple):
     height: int
     width: int
     white: int
-    # Whether it is one 8-bit picture, which Pillow can convert and resize.
+    # Whether it is one 8-bit picture, perhaps transparent, which Pillow can convert and resize.
     ordinary: bool
 
 
@@ -50,7 +60,8 @@ def read_header(picture: Picture) -> Header:
             # Other colour models, such as a palette or CMYK, have no further bands.
             usual_bands = {TIFF_GREY: 1, TIFF_RGB: 3}.get(first.photometric, first.samplesperpixel)
             if white != BYTE_WHITE or channels > usual_bands:
-                return Header(channels, first.imagelength, first.imagewidth, white, False)
+                ordinary = white == BYTE_WHITE and len(pages) == 1 and _has_alpha(first)
+                return Header(channels, first.imagelength, first.imagewidth, white, ordinary)
     with _opened(picture) as image:
         width, height = image.size
         white = {"I": INTEGER_WHITE, "F": FLOAT_WHITE}.get(image.mode[0], BYTE_WHITE)
@@ -140,7 +151,15 @@ def _low_bytes(picture: Any) -> np.ndarray:
 
 
 def _is_tiff(picture: Picture) -> bool:
-    return isinstance(picture, Path) and picture.suffix.lower() in TIFF_SUFFIXES
+    if not isinstance(picture, Path) or picture.suffix.lower() not in TIFF_SUFFIXES:
+        return False
+    with picture.open("rb") as file:
+        return file.read(2) in (b"II", b"MM")
+
+
+def _has_alpha(page: Any) -> bool:
+    """Whether a TIFF page's only further band is declared as its transparency."""
+    return page.extrasamples in ((1,), (2,))
 
 
 @contextmanager
@@ -162,7 +181,7 @@ def _tiff_pages(path: Any) -> Iterator[list[Any]]:
 
 def _tiff_planes(path: Any, page: Any) -> np.ndarray:
     """tifffile needs `imagecodecs` for LZW or JPEG, so Pillow reads what it can read exactly."""
-    colour = page.photometric == TIFF_RGB and page.samplesperpixel == 3 and page.dtype == np.uint8
+    colour = page.dtype == np.uint8 and (page.samplesperpixel == 3 or _has_alpha(page))
     grey = page.samplesperpixel == 1 and page.dtype in (np.uint8, np.uint16, np.float32)
     if page.compression != TIFF_UNCOMPRESSED and (colour or grey):
         with Image.open(path) as image:

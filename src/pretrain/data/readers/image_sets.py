@@ -67,11 +67,10 @@ def image_source(
 ) -> Source:
     """Read `pictures` in the form `like`, or else in their own usual one."""
     form = like or usual_form(pictures, reading.image_size)
-    if form.kind != "image" or reading.kind not in ("auto", "image"):
-        wanted = reading.kind if form.kind == "image" else form.kind
-        raise UserError(f"{origin} holds images, and data of the kind {wanted} is needed")
-    if form.shape is None:
-        form = usual_form(pictures, reading.image_size)
+    if form.kind != "image":
+        raise UserError(f"{origin} holds images, and the model was trained on {form.kind} data")
+    if reading.kind not in ("auto", "image"):
+        raise UserError(f"{origin} holds images, which cannot be read as data.kind={reading.kind}")
     images = read_images(pictures, form)
     frame = pd.DataFrame(index=range(len(pictures))) if annotations is None else annotations
     source = Source(
@@ -153,9 +152,7 @@ def _in_form(picture: Picture, form: Form) -> tuple[np.ndarray, bool]:
     if form.eight_bit and channels in (1, 3):
         return image_files.read_ordinary(picture, form.shape), False
     header = image_files.read_header(picture)
-    # The fourth band of a stray TIFF among grey or colour images is its transparency.
-    transparent = (header.channels, header.white) == (4, BYTE_WHITE)
-    if channels in (1, 3) and (header.ordinary or transparent):
+    if channels in (1, 3) and header.ordinary:
         pixels = image_files.read_ordinary(picture, form.shape)
     elif header.channels == channels or {header.channels, channels} == {1, 3}:
         pixels = image_files.read_planes(picture, form.shape[1:])

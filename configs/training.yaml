@@ -1,4 +1,4 @@
-# The settings of each stage.
+# The settings of each stage. docs/training.md describes every key.
 layerwise: &pretraining
   epochs: auto
   steps: null
@@ -12,12 +12,17 @@ layerwise: &pretraining
   l2: 0
   weight_elimination: 0
   elimination_scale: 1
+  clip: 0
   patience: null
   hints: false
 
 unrolled:
   <<: *pretraining
   effort: 6
+
+probe:
+  views: auto
+  strength: auto
 
 finetune:
   <<: *pretraining
@@ -29,9 +34,13 @@ finetune:
   encoder_lr: auto
   encoder_share: auto
   freeze: 0
-  dropout: 0.3
+  dropout: auto
   input_noise: auto
-  label_smoothing: 0.1
+  selective_noise: 0
+  label_smoothing: auto
+  candidates: []
+  shortcut: false
+  calibrate: auto
   validation: 0.2
   propagation: 0
   propagation_rounds: 2

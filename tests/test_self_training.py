@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import configure, dataset, dense, run
+from helpers import dataset, dense, run
 from scipy.special import softmax
 from sklearn.datasets import make_moons
 from sklearn.neighbors import kneighbors_graph
@@ -10,7 +10,7 @@ from sklearn.semi_supervised import LabelSpreading
 from pretrain.data.dataset import Split
 from pretrain.data.rows import Rows
 from pretrain.families.common.neighbours import nearest_neighbours
-from pretrain.training.self_training import REACH, SelfTraining, rescale, spread_labels
+from pretrain.training.self_training import REACH, Consistency, Propagation, rescale, spread_labels
 from pretrain.training.tasks import Classification
 
 CONTROL = ("family=none", "threads=1", "device=cpu", "finetune.effort=60")
@@ -37,25 +37,26 @@ def test_rescaling_meets_uneven_proportions_and_keeps_the_odds_ratios():
     assert np.linalg.matrix_rank(chances / mass, tol=1e-8) == 1
 
 
-def test_both_terms_against_loops():
-    settings = configure().finetune.but(propagation=2.0, consistency=3.0, confidence=0.6)
+def test_propagations_loss_against_a_loop():
     labelled = Split(Rows(torch.zeros(4, 2)), torch.tensor([0.0, 0, 0, 1]))
-    teacher = SelfTraining(
-        dense(2, 2), Classification(2), settings, labelled, Rows(torch.zeros(9, 2))
-    )
-    teacher.spread.copy_(torch.arange(9) % 2)
-    teacher.usual.copy_(torch.tensor([0.4, 0.6]))
-    (output, clean), index = torch.randn(2, 7, 2), torch.arange(2, 9)
-    terms = teacher.terms(output, index, lambda: clean)
+    loss = Propagation(dense(2, 2), Classification(2), 3, labelled, Rows(torch.zeros(9, 2)))
+    loss.guesses.copy_(torch.arange(9) % 2)
+    output, index = torch.randn(7, 2), torch.arange(2, 9)
+    chances = softmax(output, axis=1)
+    expected = np.mean([1 - np.sqrt(chances[k, row % 2]) for k, row in enumerate(index)])
+    assert loss(output, index).item() == pytest.approx(expected, rel=1e-5)
 
+
+def test_consistency_against_a_loop():
+    loss = Consistency(Classification(2), torch.tensor([0.75, 0.25]), confidence=0.6)
+    loss.running_mean.copy_(torch.tensor([0.4, 0.6]))
+    output, clean = torch.randn(2, 30, 2)
     chances, guides = softmax(output, axis=1), softmax(clean, axis=1)
-    spread = [1 - np.sqrt(chances[k, row % 2]) for k, row in enumerate(index)]
-    assert terms["propagation"].item() == pytest.approx(2 * np.mean(spread), rel=1e-5)
     aligned = guides * [0.75, 0.25] / (0.98 * np.array([0.4, 0.6]) + 0.02 * guides.mean(0))
-    sure = [k for k in range(7) if aligned[k].max() >= 0.6 * aligned[k].sum()]
-    assert 0 < len(sure) < 7
-    expected = -sum(np.log(chances[k, aligned[k].argmax()]) for k in sure) / 7
-    assert terms["consistency"].item() == pytest.approx(3 * expected, rel=1e-5)
+    sure = [k for k in range(30) if aligned[k].max() >= 0.6 * aligned[k].sum()]
+    assert 0 < len(sure) < 30
+    expected = -sum(np.log(chances[k, aligned[k].argmax()]) for k in sure) / 30
+    assert loss(output, clean).item() == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_few_labels_spread_along_two_moons_of_uneven_size(tmp_path):

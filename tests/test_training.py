@@ -10,7 +10,7 @@ from pretrain.data.rows import Rows
 from pretrain.seeding import Streams
 from pretrain.training import hardware, inputs
 from pretrain.training.checkpoints import Checkpoint
-from pretrain.training.job import Callback, Feed, Job
+from pretrain.training.job import Callback, Feed, Job, Rate
 from pretrain.training.loop import train
 from pretrain.training.optimiser import Optimiser, penalties
 from pretrain.training.pretraining import pretrain
@@ -99,12 +99,12 @@ def fit_line(validate=None, **settings):
     config = configure(*BRIEF, "precision=fp32")
     stage = config.layerwise.but(batch_size=40, **settings)
 
-    def loss(batches):
-        return {"error": (line(batches[0].x) - y[batches[0].index]).square().mean()}
+    def loss(batch):
+        return {"error": (line(batch.x) - y[batch.index]).square().mean()}
 
-    parts = [(line, stage.lr)], [Feed(Rows(x), 40)], loss, lambda: validate(line)
-    job = Job(StageId("layerwise"), stage, *parts, Streams.of(config))
-    return x, y, line, train(job, config, "fp32", Callback(), Checkpoint())
+    parts = [Rate(line, stage.lr)], [Feed(Rows(x), 40)], loss, Streams.of(config)
+    job = Job(StageId("layerwise"), stage, 40, *parts, validate=lambda: validate(line))
+    return x, y, line, train(job, config, "fp32", Callback(), Checkpoint())[0]
 
 
 @pytest.mark.parametrize("momentum", [0, 0.8])
@@ -113,7 +113,7 @@ def test_the_optimiser_takes_torchs_steps(optimizer, momentum):
     ours = nn.Sequential(nn.Linear(4, 3), nn.Tanh(), nn.Linear(3, 2))
     theirs, x = copy.deepcopy(ours), torch.randn(9, 4)
     settings = configure().finetune.but(optimizer=optimizer, momentum=momentum, weight_decay=0.3)
-    mine = Optimiser([(ours[0], 0.1), (ours[2], 0.02)], settings, x.device)
+    mine = Optimiser([Rate(ours[0], 0.1), Rate(ours[2], 0.02)], settings, x.device)
     groups = [
         {"params": [getattr(theirs[k], name)], "lr": lr / 2, "weight_decay": decay}
         for k, lr in ((0, 0.1), (2, 0.02))

@@ -33,6 +33,10 @@ class Streams(dict[str, torch.Generator]):
         self[purpose] = stream(self.seed, *self.where, purpose, device=self.device)
         return self[purpose]
 
+    def within_step(self, purpose: str) -> torch.Generator | None:
+        """For draws inside a step. On a GPU, a replayed step advances only torch's generator."""
+        return None if self.device.type == "cuda" else self[purpose]
+
     @property
     def with_global(self) -> dict[str, torch.Generator]:
         found = {**self, "cpu": torch.default_generator}

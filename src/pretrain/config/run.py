@@ -15,7 +15,7 @@ from pydantic import (
 from pretrain.config.data import DataConfig, HintsConfig
 from pretrain.config.net import NetConfig
 from pretrain.config.schema import Auto, Location, OneOrMore, Section
-from pretrain.config.stages import FinetuneConfig, JointConfig, StageConfig, StageName
+from pretrain.config.stages import FinetuneConfig, JointConfig, ProbeConfig, StageConfig, StageName
 
 Budget = PositiveInt | Literal["all"]
 
@@ -62,6 +62,7 @@ class RunConfig(ModelConfig):
     asked: dict[str, Any] | None = None
     layerwise: StageConfig
     unrolled: StageConfig
+    probe: ProbeConfig = ProbeConfig()
     finetune: FinetuneConfig
     joint: JointConfig
 
@@ -70,7 +71,9 @@ class RunConfig(ModelConfig):
     def _in_order(cls, stages: list[StageName]) -> list[StageName]:
         ordered = [stage for stage in get_args(StageName) if stage in stages]
         if stages != ordered or {"finetune", "joint"} <= set(stages):
-            raise ValueError("should be in the order layerwise, unrolled, then finetune or joint")
+            raise ValueError(
+                "should be in the order layerwise, unrolled, probe, then finetune or joint"
+            )
         return stages
 
     def essentials(self) -> dict[str, Any]:
@@ -83,4 +86,4 @@ class RunConfig(ModelConfig):
 
     @property
     def supervised_stage(self) -> StageName | None:
-        return self.stages[-1] if self.stages[-1] in ("finetune", "joint") else None
+        return self.stages[-1] if self.stages[-1] in ("probe", "finetune", "joint") else None

@@ -17,7 +17,7 @@ TIME_SHARE = 0.01
 
 
 class Checkpoint:
-    """Also the stage's clock, which counts the time before an interruption too."""
+    """Saves and restores one stage. It also times the stage, across any interruptions."""
 
     def __init__(self, store: StageStore | None = None, key: str = "") -> None:
         self.store, self.key = store or StageStore(), key
@@ -32,18 +32,18 @@ class Checkpoint:
     def due(self) -> bool:
         return self.store.keeps_checkpoints and time.perf_counter() >= self.next_save
 
-    def save(self, state: Sequence[Tensor], streams: Streams, curve: Curve) -> None:
+    def save(self, state: Sequence[Tensor], streams: Streams, curves: list[Curve]) -> None:
         started = time.perf_counter()
         tensors = {str(k): tensor for k, tensor in enumerate(state)}
         tensors |= {name: generator.get_state() for name, generator in streams.with_global.items()}
-        entry = SavedState(tensors, {"curve": curve, "seconds": self.seconds})
+        entry = SavedState(tensors, {"curves": curves, "seconds": self.seconds})
         self.store.save_checkpoint(self.key, entry)
         now = time.perf_counter()
         self.next_save = now + max(INTERVAL_SECONDS, (now - started) / TIME_SHARE)
 
     @torch.no_grad()
-    def restore(self, state: Sequence[Tensor], streams: Streams) -> Curve:
-        """Fill `state` and the generators from what was saved, if anything; return its curve."""
+    def restore(self, state: Sequence[Tensor], streams: Streams) -> list[Curve]:
+        """Fill `state` and the generators from what was saved, if anything; return its curves."""
         saved = self.store.checkpoint(self.key)
         if saved is None:
             return []
@@ -54,4 +54,4 @@ class Checkpoint:
         for name, generator in streams.with_global.items():
             generator.set_state(saved.tensors[name])
         self.began = time.perf_counter() - saved.facts["seconds"]
-        return saved.facts["curve"]
+        return saved.facts["curves"]

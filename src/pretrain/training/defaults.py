@@ -1,83 +1,96 @@
 """What each `auto` stands for. The rules see the kind and the size of the data, never its name."""
 
 import math
+from typing import TypeVar
 
-from pretrain.config.net import NetConfig
 from pretrain.config.run import RunConfig
-from pretrain.config.stages import StageConfig
+from pretrain.config.stages import Candidate, FinetuneConfig, ProbeConfig, StageConfig
 from pretrain.data.batches import steps_per_epoch
 from pretrain.data.dataset import Dataset
-from pretrain.nets.blocks import Dense
-from pretrain.nets.stack import block_class
+from pretrain.data.kinds import Inputs
+from pretrain.errors import UserError
 from pretrain.training.job import count_steps
 
-CONV_WIDTHS = [32, 64, 128, 256, 256]
-# Maps at least this many pixels across get 5×5 kernels.
-WIDE_KERNEL_SIDE = 12
+Settings = TypeVar("Settings", bound=StageConfig)
+
 # lr · weight_decay · steps: how often a weight is forgotten over a stage at the peak rate.
 DECAY_LIFETIMES = 8
 MAX_DECAY_PER_STEP = 0.02
+DROPOUT = 0.3
+LABEL_SMOOTHING = 0.1
+# The probe takes up to this many views of each row, while they come to at most this many in all.
+PROBE_VIEWS = 8
+PROBE_VIEWS_IN_ALL = 8192
 
 
-def default_net(net: NetConfig, data: Dataset) -> NetConfig:
-    shape = data.preprocessing.shape
-    if net.block == "auto":
-        net = net.but(block="conv" if data.images else "dense")
-    spatial = data.images and not issubclass(block_class(net.block), Dense)
-    side = min(shape[1:]) if spatial else 0
-    if net.widths == "auto" and not spatial:
-        net = net.but(widths=[512, 512] if math.prod(shape) > 256 else [256, 256])
-    elif net.widths == "auto":
-        # Blocks that halve the maps while they are more than 2 pixels across.
-        depth = sum(side >> k > 2 for k in range(len(CONV_WIDTHS)))
-        net = net.but(widths=CONV_WIDTHS[:depth]) if depth else net.but(widths=[32], pool=1)
-    if net.kernel == "auto":
-        net = net.but(
-            kernel=[5 if side >> k >= WIDE_KERNEL_SIDE else 3 for k in range(len(net.widths))]
-        )
-    return net.but(batch_norm=spatial) if net.batch_norm == "auto" else net
-
-
-def default_stage(settings: StageConfig, rows: int, images: bool) -> StageConfig:
+def default_stage(name: str, settings: Settings, rows: int, inputs: Inputs) -> Settings:
     """About effort · √rows steps: many passes over a few rows, and at least one over many."""
-    # A table's steps are cheap.
-    effort = (4 if images else 10) if settings.effort == "auto" else settings.effort
-    settings = settings.but(effort=float(effort))
-    if settings.epochs == "auto" and settings.steps:
+    epoch_steps = steps_per_epoch(rows, settings.batch_size)
+    if settings.steps:
         # Just short, since a fraction of a step is rounded up.
-        epochs = (settings.steps - 0.25) / steps_per_epoch(rows, settings.batch_size)
-        settings = settings.but(epochs=epochs)
-    elif settings.epochs == "auto":
-        epochs = effort * math.sqrt(rows) / steps_per_epoch(rows, settings.batch_size)
-        settings = settings.but(epochs=float(max(1, round(epochs))))
-    if settings.weight_decay == "auto":
-        per_step = min(MAX_DECAY_PER_STEP, DECAY_LIFETIMES / count_steps(settings, rows))
-        settings = settings.but(weight_decay=_rounded(per_step / settings.lr))
-    return settings
+        epochs = (settings.steps - 0.25) / epoch_steps
+        if settings.epochs != "auto" and count_steps(settings, rows) != settings.steps:
+            raise UserError(
+                f"{name}.steps={settings.steps} and {name}.epochs={settings.epochs:g} disagree; "
+                f"set {name}.epochs=auto or {name}.steps=null"
+            )
+        settings = settings.fill(epochs=epochs)
+    # A table's steps are cheap.
+    settings = settings.fill(effort=4.0 if inputs.kind == "image" else 10.0)
+    epochs = float(settings.effort) * math.sqrt(rows) / epoch_steps
+    settings = settings.fill(epochs=float(max(1, round(epochs))))
+    per_step = min(MAX_DECAY_PER_STEP, DECAY_LIFETIMES / count_steps(settings, rows))
+    return settings.fill(weight_decay=_rounded(per_step / settings.lr))
 
 
-def default_finetune(config: RunConfig, labels: int, images: bool) -> StageConfig:
-    settings = config.finetune
-    if settings.input_noise == "auto":
-        settings = settings.but(
-            input_noise=0.0 if images else _rounded(min(0.3, 3 / math.sqrt(labels)))
-        )
-    if settings.encoder_lr == "auto":
-        settings = settings.but(encoder_lr=_encoder_lr(config, labels, images))
-    return default_stage(settings, labels, images)
+def default_probe(config: RunConfig, labels: int) -> ProbeConfig:
+    views = max(1, min(PROBE_VIEWS, PROBE_VIEWS_IN_ALL // labels)) if config.hints.active else 1
+    return config.probe.but(views=views) if config.probe.views == "auto" else config.probe
 
 
-def _encoder_lr(config: RunConfig, labels: int, images: bool) -> float:
+def default_finetune(config: RunConfig, data: Dataset, labels: int) -> FinetuneConfig:
+    """`labels` is how many rows are fitted."""
+    asked, inputs = config.finetune, data.preprocessing
+    table = inputs.kind == "table"
+    if asked.shortcut is True and not table:
+        raise UserError("finetune.shortcut reads a table's numeric columns; set it to auto")
+    if inputs.kind == "text" and (asked.input_noise not in ("auto", 0) or asked.selective_noise):
+        raise UserError("words cannot take Gaussian noise; set finetune.input_noise=0")
+    # Frozen or absent blocks ask for a linear model on their codes, and get no more than that.
+    adapts = table and not asked.freeze and config.net.block != "identity"
+    settings = default_stage("finetune", asked, labels, inputs).fill(
+        dropout=DROPOUT,
+        input_noise=_rounded(min(0.3, 3 / math.sqrt(labels))) if table else 0.0,
+        label_smoothing=_label_smoothing(config, data),
+        encoder_lr=_encoder_lr(config, labels, table),
+        shortcut=adapts,
+    )
+    return settings.fill(candidates=_candidates(asked, settings) if adapts else [])
+
+
+def _candidates(asked: FinetuneConfig, resolved: FinetuneConfig) -> list[Candidate]:
+    return []
+
+
+def _label_smoothing(config: RunConfig, data: Dataset) -> float:
+    """Less where a class is rare, so that it adds at most a fifth to that class's probability."""
+    if data.classes is None:
+        return LABEL_SMOOTHING
+    counts = data.labelled(config.labels, config.seed).targets.long().bincount()
+    rarest = counts[counts > 0].min().item() / counts.sum().item()
+    return min(LABEL_SMOOTHING, _rounded(0.2 * len(data.classes) * rarest, digits=1))
+
+
+def _encoder_lr(config: RunConfig, labels: int, table: bool) -> float:
     lr, least = config.finetune.lr, config.finetune.encoder_share
     if not (config.pretraining_stages or config.init):
         return lr
     if least == "auto":
-        # On images, a pretrained stack gains as much from a high rate as the control does.
-        least = 1 if images else 0.2
+        least = 0.2 if table else 1
     # A few labels soon overwrite what a stack has learned; many can improve on it.
-    share = max(least, (labels / (2500 if images else 1000)) ** 2)
+    share = max(least, (labels / (1000 if table else 2500)) ** 2)
     return _rounded(share * lr) if share < 1 else lr
 
 
-def _rounded(value: float) -> float:
-    return float(f"{value:.3g}")
+def _rounded(value: float, digits: int = 3) -> float:
+    return float(f"{value:.{digits}g}")

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
@@ -14,13 +15,28 @@ from pretrain.errors import UserError
 
 
 def choose_device(asked: str) -> torch.device:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if asked != "cpu" else []
     if asked == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        asked = "cuda" if gpus and torch.cuda.is_available() else "cpu"
     present = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
     if asked not in present:
         raise UserError(f"device={asked} is not available; choose from auto, {', '.join(present)}")
-    return torch.device(asked)
+    device = torch.device(asked)
+    if device.type == "cuda":
+        _check_kernels(device)
+    return device
+
+
+def _check_kernels(device: torch.device) -> None:
+    """A build of torch runs on no GPU older than the oldest that it was compiled for."""
+    major, minor = torch.cuda.get_device_capability(device)
+    found = (re.fullmatch(r"(?:sm|compute)_(\d+)\w?", name) for name in torch.cuda.get_arch_list())
+    built_for = [int(match[1]) for match in found if match]
+    if built_for and 10 * major + minor < min(built_for):
+        raise UserError(
+            f"this torch has no kernels for the {torch.cuda.get_device_name(device)}; "
+            "install a build for that GPU, or set device=cpu"
+        )
 
 
 def choose_precision(device: torch.device) -> str:
@@ -57,15 +73,22 @@ def side_stream(device: torch.device) -> torch.cuda.Stream:
 
 @contextmanager
 def configured(config: RunConfig) -> Iterator[None]:
-    """The run's threads and GPU, and convolutions whose fp32 is not cuDNN's shorter TF32."""
-    assert config.threads != "auto"
+    """Set torch up for a run, whatever state the caller has it in, and restore that afterwards."""
     device = torch.device(config.device)
     with ExitStack() as undo:
+        undo.enter_context(torch.inference_mode(False))
+        undo.enter_context(torch.enable_grad())
+        undo.enter_context(torch.autocast(device.type, enabled=False))
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        if torch.get_default_device().type != "cpu":
+            undo.enter_context(torch.device("cpu"))
         undo.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(config.threads)
+        torch.set_num_threads(int(config.threads))
         _keep_freed_memory()
         if device.type == "cuda":
             undo.enter_context(torch.cuda.device(device))
+            # By default, cuDNN would compute fp32 convolutions in the shorter TF32.
             undo.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
             torch.cuda.synchronize()
             undo.callback(torch.cuda.synchronize)

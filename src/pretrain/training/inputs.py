@@ -1,4 +1,4 @@
-"""The rows that a stage trains on: hinted, and passed through the blocks that stay fixed."""
+"""The rows that a stage trains on: augmented, and passed through the blocks that stay fixed."""
 
 import math
 from functools import partial
@@ -7,27 +7,20 @@ import torch
 from torch import Tensor, nn
 
 from pretrain.config.run import RunConfig
-from pretrain.data.augmentation import augment_images
+from pretrain.data.dataset import Dataset
 from pretrain.data.rows import GPU_SHARE, Rows
 from pretrain.nets.stack import Stack
-from pretrain.seeding import Streams
 from pretrain.training.hardware import autocast, memory_bytes
-from pretrain.training.stage_id import StageId
 
 MAX_STORED_BYTES = 2**28
 CALIBRATION_ROWS = 2000
 
 
-def uses_hints(config: RunConfig, place: StageId) -> bool:
-    return config.hints.active and getattr(config, place.section).hints
-
-
-def hinted(
-    rows: Rows, config: RunConfig, place: StageId, streams: Streams, purpose: str = "hints"
-) -> Rows:
-    if not uses_hints(config, place):
+def augmented(rows: Rows, config: RunConfig, data: Dataset, generator: torch.Generator) -> Rows:
+    """The rows under the run's `hints`, drawn anew whenever they are read."""
+    if not config.hints.active:
         return rows
-    return rows.map(partial(augment_images, hints=config.hints, generator=streams[purpose]))
+    return rows.map(partial(data.preprocessing.augment, hints=config.hints, generator=generator))
 
 
 def codes(rows: Rows, below: Stack, precision: str = "fp32", store: bool = False) -> Rows:
@@ -48,7 +41,7 @@ def codes(rows: Rows, below: Stack, precision: str = "fp32", store: bool = False
 
 @torch.no_grad()
 def calibrate_norms(blocks: nn.Module, rows: Rows, neutral: bool = False) -> None:
-    """Replace running statistics gathered under noise and hints by those of clean ones.
+    """Replace running statistics gathered under noise and augmentation by those of clean rows.
 
     With `neutral`, each norm's scale and bias then undo it.
     """

@@ -1,4 +1,4 @@
-"""What the loop is asked to train, and who hears of it."""
+"""What the loop is asked to train, and the callback that it reports to."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,19 +21,19 @@ from pretrain.training.stage_id import StageId
 class Callback:
     """Callback for training progress. The base class does nothing."""
 
-    def begin(self, place: StageId, steps: int) -> None:
-        pass
+    def begin(self, stage: StageId, steps: int) -> None:
+        """Called before a stage of at most `steps` steps."""
 
-    def record(self, place: StageId, step: int, values: dict[str, float]) -> None:
-        pass
+    def record(self, stage: StageId, step: int, values: dict[str, float]) -> None:
+        """Called at each check, with the mean of each loss term since the last one."""
 
     def replay(self, records: Iterable[StageRecord]) -> None:
         """Called with the finished stages that this run shares with an earlier one."""
 
-    def recall(self, place: StageId, curve: Sequence[dict[str, float]]) -> None:
-        """Hear of steps that were taken earlier, or by another run."""
+    def recall(self, stage: StageId, curve: Sequence[dict[str, float]]) -> None:
+        """Called with steps that were taken before an interruption, or by another run."""
         for step, values in checks(curve):
-            self.record(place, step, values)
+            self.record(stage, step, values)
 
 
 def checks(curve: Sequence[dict[str, float]]) -> Iterator[tuple[int, dict[str, float]]]:
@@ -49,23 +49,45 @@ class Feed:
     rows: Rows
     batch_size: int
     order: str = "order"
+    # What `Batch.views` draws from.
+    augmented: Rows | None = None
 
-    def batches(
-        self, seed: int, place: StageId, done: int, period: int
+    def chunks(
+        self, seed: int, stage: StageId, done: int, period: int
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """The rows and their positions for each step after `done`, a multiple of `period`.
+        """Rows and their positions for the steps after `done`, with a leading axis of steps.
 
-        Several steps' rows are read and hinted at once, but none across the end of a period, so
-        that a checkpoint there finds nothing drawn in advance.
+        Reading and augmenting several steps' rows at once is faster. No chunk crosses the end of a
+        `period`, so that a checkpoint there finds nothing drawn in advance.
         """
-        generator = stream(seed, place.section, place.block, self.order)
+        generator = stream(seed, stage.section, stage.block, self.order)
         indices = batch_indices(len(self.rows), self.batch_size, generator, self.rows.device)
         indices = islice(indices, done, None)
         fitting = 2 * chunk_values(self.rows.device) // (self.batch_size * self.rows.size)
         together = max(n for n in range(1, period + 1) if period % n == 0 and n <= max(1, fitting))
         while True:
-            positions = list(islice(indices, together))
-            yield from zip(self.rows[torch.cat(positions)].chunk(together), positions, strict=True)
+            positions = torch.stack(list(islice(indices, together)))
+            yield self.rows[positions.flatten()].unflatten(0, positions.shape), positions
+
+    def batches(
+        self, seed: int, stage: StageId, done: int, period: int, steps: int
+    ) -> Iterator[Batch]:
+        """The batch of each step after `done`, in a stage of `steps` steps."""
+        for rows, positions in self.chunks(seed, stage, done, period):
+            for x, index in zip(rows, positions, strict=True):
+                yield Batch(x, self.rows, index, (done + 0.5) / steps, self.augmented)
+                done += 1
+
+
+class Rate(NamedTuple):
+    """A module that trains, with its peak learning rate."""
+
+    module: nn.Module
+    lr: float
+    # In place of the stage's.
+    weight_decay: float | None = None
+    # Of stacked replicates, the position along each parameter's first axis that this is for.
+    part: int | None = None
 
 
 class Refresh(NamedTuple):
@@ -77,18 +99,22 @@ class Refresh(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    place: StageId
+    """One stage's training, as the loop takes it."""
+
+    stage: StageId
     settings: StageConfig
-    # What trains, each with its learning rate. Everything else stays in evaluation mode.
-    rates: Sequence[tuple[nn.Module, float]]
-    # An epoch is a pass over the first.
+    # How many rows an epoch has.
+    rows: int
+    # What trains. Everything else stays in evaluation mode.
+    rates: Sequence[Rate]
     feeds: Sequence[Feed]
-    # From a batch of each feed.
-    loss: Callable[[Sequence[Batch]], Terms]
-    # For early stopping: a loss on rows that training does not see.
-    validate: Callable[[], float]
+    # Takes a batch of each feed. A term is a scalar, or has one value for each of several
+    # replicates that share no parameter.
+    loss: Callable[..., Terms]
     # The generators that the feeds and the loss draw from, besides torch's own.
     streams: Streams
+    # For early stopping: a loss on rows that training does not see.
+    validate: Callable[[], float] = lambda: math.nan
     constrain: Callable[[], None] = lambda: None
     refreshes: Sequence[Refresh] = ()
     # Whether every step launches the same kernels, so that one can be recorded and replayed.
@@ -96,5 +122,4 @@ class Job:
 
 
 def count_steps(settings: StageConfig, rows: int) -> int:
-    assert settings.epochs != "auto"
-    return math.ceil(settings.epochs * steps_per_epoch(rows, settings.batch_size))
+    return math.ceil(float(settings.epochs) * steps_per_epoch(rows, settings.batch_size))

@@ -1,7 +1,8 @@
 """The one minibatch loop. Every stage of every family trains here."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,6 @@ from torch import Tensor, nn
 from pretrain.config.run import RunConfig
 from pretrain.data.batches import steps_per_epoch
 from pretrain.errors import RunFailed
-from pretrain.families.base import Batch
 from pretrain.seeding import seeded
 from pretrain.training.checkpoints import Checkpoint, Curve
 from pretrain.training.hardware import autocast
@@ -23,68 +23,81 @@ STEPS_PER_CHECK = {"cpu": 25, "cuda": 100}
 
 def train(
     job: Job, config: RunConfig, precision: str, callback: Callback, checkpoint: Checkpoint
-) -> Curve:
-    """Run the job, and return its curve: the mean of each loss term between checks.
+) -> list[Curve]:
+    """Run the job, and return each replicate's curve: the mean of each loss term between checks.
 
-    If it diverges, the modules get their last finite weights back before `RunFailed` is raised.
+    Most jobs have one replicate, and `callback` is told of the first. If training diverges, the
+    modules get their last finite weights back before `RunFailed` is raised.
     """
-    settings, place, rows = job.settings, job.place, len(job.feeds[0].rows)
-    steps, epoch_steps = count_steps(settings, rows), steps_per_epoch(rows, settings.batch_size)
+    settings, stage = job.settings, job.stage
+    steps = count_steps(settings, job.rows)
+    epoch_steps = steps_per_epoch(job.rows, settings.batch_size)
     take_step = build_step(job, config, precision, steps)
     trained, period = take_step.trained, STEPS_PER_CHECK[take_step.device.type]
     stopper = EarlyStopping(settings.patience, trained) if settings.patience else None
-    curve = checkpoint.restore(_state(take_step, stopper), job.streams)
-    done = int(curve[-1]["step"]) if curve else 0
-    feeds = [feed.batches(config.seed, place, done, period) for feed in job.feeds]
-    # By the step that they follow.
-    refreshes: dict[int, list[Callable[[], None]]] = {}
-    for times, action in job.refreshes:
-        for part in range(1, times + 1):
-            refreshes.setdefault(steps * part // (times + 1), []).append(action)
+    curves = checkpoint.restore(_state(take_step, stopper), job.streams)
+    done = int(curves[0][-1]["step"]) if curves else 0
+    feeds = [feed.batches(config.seed, stage, done, period, steps) for feed in job.feeds]
+    refreshes = _refreshes_by_step(job, steps)
     last_good = Snapshot(trained)
 
-    callback.begin(place, steps)
-    callback.recall(place, curve)
+    callback.begin(stage, steps)
+    callback.recall(stage, curves[0] if curves else [])
     trained.train()
     for step in range(done + 1, steps + 1):
         for action in refreshes.get(step - 1, ()):
-            trained.eval()
-            with torch.no_grad(), autocast(precision, take_step.device):
+            with _evaluating(trained), autocast(precision, take_step.device):
                 action()
-            trained.train()
-        progress = (step - 0.5) / steps
-        drawn = zip(job.feeds, map(next, feeds), strict=True)
-        batches = [Batch(x, feed.rows, index, progress) for feed, (x, index) in drawn]
-        take_step(batches, rate_share(settings.schedule, progress))
+        batches = [next(feed) for feed in feeds]
+        take_step.optimiser.set_rates(rate_share(settings.schedule, batches[0].progress))
+        take_step(batches)
         validates = stopper and (step % epoch_steps == 0 or step == steps)
         if step % period and step < steps and not (validates or step in refreshes):
             continue
 
-        values = take_step.means()
-        if not (all(map(math.isfinite, values.values())) and _finite(trained)):
+        means = take_step.means(step - done)
+        done = step
+        if not (_finite(trained) and all(math.isfinite(sum(m.values())) for m in means)):
             last_good.restore()
             raise RunFailed(
-                f"training diverged in {place}, by epoch {math.ceil(step / epoch_steps)}; "
-                f"lower {place.section}.lr"
+                f"training diverged in {stage}, by epoch {math.ceil(step / epoch_steps)}; "
+                f"lower {stage.section}.lr"
             )
         last_good.take()
         if stopper and validates:
-            trained.eval()
             # The same noise at every validation, so that only the weights differ.
-            with torch.no_grad(), seeded(config.seed, *place, "validation"):
-                values["validation"] = job.validate()
-            trained.train()
-            stopper.update(values["validation"])
-        callback.record(place, step, values)
-        curve.append({"step": step, **values})
+            with _evaluating(trained), seeded(config.seed, *stage, "validation"):
+                means[0]["validation"] = job.validate()
+            stopper.update(means[0]["validation"])
+        callback.record(stage, step, means[0])
+        curves = curves or [[] for _ in means]
+        for curve, values in zip(curves, means, strict=True):
+            curve.append({"step": step, **values})
         if stopper and stopper.waited >= stopper.patience:
             break
         if step % period == 0 and checkpoint.due:
-            checkpoint.save(_state(take_step, stopper), job.streams, curve)
+            checkpoint.save(_state(take_step, stopper), job.streams, curves)
     if stopper:
         stopper.best.restore()
     trained.eval()
-    return curve
+    return curves
+
+
+def _refreshes_by_step(job: Job, steps: int) -> dict[int, list[Callable[[], None]]]:
+    """Each refresh, under the step that it follows."""
+    actions: dict[int, list[Callable[[], None]]] = {}
+    for times, action in job.refreshes:
+        for part in range(1, times + 1):
+            actions.setdefault(steps * part // (times + 1), []).append(action)
+    return actions
+
+
+@contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    module.eval()
+    with torch.no_grad():
+        yield
+    module.train()
 
 
 class Snapshot:

@@ -1,13 +1,13 @@
 """Everything that the stages of a run build up."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 from torch import nn
 
 from pretrain.config.run import ModelConfig
-from pretrain.data.kinds import Preprocessing
+from pretrain.data.kinds import Inputs
 from pretrain.errors import UserError
 from pretrain.families.base import Family, Span
 from pretrain.nets.stack import Stack, build_stack
@@ -18,11 +18,13 @@ from pretrain.training.stage_id import StageId
 
 @dataclass
 class StageRecord:
+    """How one stage went."""
+
     place: StageId
     seconds: float
     curve: list[dict[str, float]]
     precision: str
-    # The family's, with its `auto` choices made.
+    # The family's settings, with its `auto` choices made.
     settings: dict[str, object] = field(default_factory=dict)
     held_out: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -35,44 +37,44 @@ class StageRecord:
 
 
 class StackedModel(nn.Module):
-    """The stack, and the family's objective for each place at which it trains."""
+    """The stack, and the family's objective for each stage in which it trains."""
 
     def __init__(
         self,
         config: ModelConfig,
-        inputs: Preprocessing,
+        inputs: Inputs,
         classes: Sequence[str] | None,
         stack: Stack | None = None,
     ) -> None:
         super().__init__()
         self.families: dict[StageId, Family] = {}
         self.records: list[StageRecord] = []
-        # In the cache, of the last stage that was trained.
+        # The cache key of the last stage that was trained.
         self.key = ""
         kind = locate(config.family.target, Family)
         settings = kind.Settings.parse(config.family.model_extra or {}, under="family.")
-        self.stack = stack or build_stack(config.net, inputs.shape, config.seed)
-        for place in family_places(config, len(self.stack)):
-            span = replace(_span(self.stack, place, inputs), outputs=len(classes) if classes else 1)
-            with seeded(config.seed, *place, "init"):
+        vocabulary = getattr(inputs, "vocabulary_size", 0)
+        self.stack = stack or build_stack(config.net, inputs.shape, config.seed, vocabulary)
+        outputs = len(classes) if classes else 1
+        for stage in family_stages(config, len(self.stack)):
+            with seeded(config.seed, *stage, "init"):
                 try:
-                    family = kind.for_stage(place.stage, span, settings)
+                    span = Span.over(self.stack, stage.block, inputs, outputs)
+                    family = kind.for_stage(stage.stage, span, settings)
                 except UserError as error:
-                    raise UserError(f"{place}: {error}") from error
-            self.families[place] = family
-            self.add_module(place.key, family)
+                    raise UserError(f"{stage}: {error}") from error
+            self.families[stage] = family
+            self.add_module(stage.key, family)
         self.eval()
 
     @property
     def data_family(self) -> Family:
         """The last objective whose input is the data itself, or else one that can do nothing."""
-        lowest = [family for family in self.families.values() if family.span.start == 0]
+        lowest = [family for family in self.families.values() if family.span.inputs is not None]
         return lowest[-1] if lowest else Family(Span(self.stack, (0, 0)), None)
 
 
-def meta_model(
-    config: ModelConfig, inputs: Preprocessing, classes: Sequence[str] | None
-) -> StackedModel:
+def meta_model(config: ModelConfig, inputs: Inputs, classes: Sequence[str] | None) -> StackedModel:
     """The model with shapes but no values, which takes no memory however large it is."""
     try:
         with torch.device("meta"):
@@ -83,18 +85,11 @@ def meta_model(
         ) from error
 
 
-def family_places(config: ModelConfig, depth: int) -> list[StageId]:
+def family_stages(config: ModelConfig, depth: int) -> list[StageId]:
+    """The stages in which the family's loss is used, in order."""
     return [
-        StageId(stage, block)
-        for stage in config.stages
-        if stage != "finetune"
-        for block in (range(1, depth + 1) if stage == "layerwise" else [None])
+        StageId(name, block)
+        for name in config.stages
+        if name not in ("probe", "finetune")
+        for block in (range(1, depth + 1) if name == "layerwise" else [None])
     ]
-
-
-def _span(stack: Stack, place: StageId, inputs: Preprocessing) -> Span:
-    start = (place.block or 1) - 1
-    blocks = stack.part(start, place.block)
-    if start:
-        return Span(blocks, stack.blocks[start - 1].activation.bounds, start)
-    return Span(blocks, inputs.bounds, category_sizes=inputs.category_sizes)

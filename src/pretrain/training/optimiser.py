@@ -3,18 +3,33 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from pretrain.config.stages import StageConfig
 from pretrain.families.base import Terms
+from pretrain.training.job import Rate
 
 WARM_UP = 0.2
 # About as many tensors as one launch of a fused kernel takes.
 SLICES = 28
 MIN_SLICE = 4096
+
+
+class Weight(NamedTuple):
+    """A parameter, or one replicate's part of it, with the optimiser's state for it."""
+
+    parameter: nn.Parameter
+    part: int | None
+    values: Tensor
+    moments: list[Tensor]
+
+    @property
+    def gradient(self) -> Tensor | None:
+        whole = self.parameter.grad
+        return whole if whole is None or self.part is None else whole[self.part]
 
 
 class Optimiser:
@@ -24,23 +39,21 @@ class Optimiser:
     and longer around each step than a small network's update takes.
     """
 
-    def __init__(
-        self, rates: Iterable[tuple[nn.Module, float]], settings: StageConfig, device: torch.device
-    ) -> None:
+    def __init__(self, rates: Iterable[Rate], settings: StageConfig, device: torch.device) -> None:
         self.settings = settings
+        moment_count = 2 if settings.optimizer == "adam" else 1
         # By peak rate and weight decay.
-        self.groups: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
-        for module, lr in rates:
+        self.groups: dict[tuple[float, float], list[Weight]] = defaultdict(list)
+        for module, lr, own_decay, part in rates:
+            decay = float(settings.weight_decay if own_decay is None else own_decay)
             decayed = set(weights(module))
             for parameter in module.parameters():
-                decay = float(settings.weight_decay) if parameter in decayed else 0.0
-                self.groups[lr, decay].append(parameter)
-        moments = range(2 if settings.optimizer == "adam" else 1)
-        self.moments = {
-            parameter: [torch.zeros_like(parameter) for _ in moments]
-            for group in self.groups.values()
-            for parameter in group
-        }
+                values = parameter.detach() if part is None else parameter.detach()[part]
+                moments = [torch.zeros_like(values) for _ in range(moment_count)]
+                group = self.groups[lr, decay if parameter in decayed else 0.0]
+                group.append(Weight(parameter, part, values, moments))
+        self.weights = [weight for group in self.groups.values() for weight in group]
+        self.parameters = list(dict.fromkeys(weight.parameter for weight in self.weights))
         # On the device, where a replayed step reads them anew.
         self.steps = torch.zeros((), device=device)
         self.peaks = torch.tensor([lr for lr, _ in self.groups], device=device)
@@ -49,7 +62,7 @@ class Optimiser:
 
     @property
     def state(self) -> list[Tensor]:
-        return [self.steps, *(moment for own in self.moments.values() for moment in own)]
+        return [self.steps, *(moment for weight in self.weights for moment in weight.moments)]
 
     def set_rates(self, share: float) -> None:
         torch.mul(self.peaks, share, out=self.rates)
@@ -57,15 +70,19 @@ class Optimiser:
     def step(self) -> None:
         """Apply the gradients, and drop them."""
         self.steps += 1
+        if self.settings.clip:
+            nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=True)
         for ((_, decay), group), lr in zip(self.groups.items(), self.each_rate, strict=True):
-            if moved := [parameter for parameter in group if parameter.grad is not None]:
+            moved = [weight for weight in group if weight.parameter.grad is not None]
+            if moved:
                 self._update(moved, lr, decay)
-            for parameter in moved:
-                parameter.grad = None
+        for parameter in self.parameters:
+            parameter.grad = None
 
-    def _update(self, parameters: list[Any], lr: Tensor, decay: float) -> None:
-        gradients: list[Any] = [parameter.grad for parameter in parameters]
-        first, *others = map(list, zip(*(self.moments[p] for p in parameters), strict=True))
+    def _update(self, moved: list[Weight], lr: Tensor, decay: float) -> None:
+        parameters: list[Any] = [weight.values for weight in moved]
+        gradients: list[Any] = [weight.gradient for weight in moved]
+        first, *others = map(list, zip(*(weight.moments for weight in moved), strict=True))
         if lr.is_cuda:
             parameters, gradients, first, *others = map(
                 _sliced, (parameters, gradients, first, *others)

@@ -1,19 +1,15 @@
 """Targets for unlabelled rows in fine-tuning: from labelled neighbours, or from the network."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pretrain.config.stages import FinetuneConfig
 from pretrain.data.dataset import Split
 from pretrain.data.rows import Rows
-from pretrain.families.base import Terms
 from pretrain.families.common.neighbours import nearest_neighbours, principal_coordinates
 from pretrain.nets.stack import Stack
-from pretrain.training.tasks import Classification, Task
+from pretrain.training.tasks import Classification, Task, cross_entropies
 
 # The chance that a label takes one more step through the graph.
 REACH = 0.99
@@ -21,39 +17,31 @@ RESCALINGS = 100
 ALIGNMENT_MOMENTUM = 0.02
 
 
-class SelfTraining(nn.Module):
-    """propagation  1 − √p of the class spread to the row from labelled neighbours, a loss that
-                 wrong labels cannot dominate (Iscen et al. 2019; Zhang and Sabuncu 2018);
-    consistency  the cross-entropy of the class that the network confidently gives the clean row
-                 (Sohn et al. 2020).
+class Propagation(nn.Module):
+    """1 − √p of the class that is spread to a row from its labelled neighbours.
 
-    Both are taken on a hinted view, and both rescale their guesses to the class proportions of the
-    labelled rows. For a numeric target, both are squared errors.
+    Wrong labels cannot dominate this loss (Iscen et al. 2019; Zhang and Sabuncu 2018). The guesses
+    are rescaled to the labelled rows' class proportions. For a number, it is the squared error.
     """
 
-    spread: Tensor
-    proportions: Tensor
-    usual: Tensor
+    guesses: Tensor
 
     def __init__(
-        self, stack: Stack, task: Task, settings: FinetuneConfig, labelled: Split, rows: Rows
+        self, stack: Stack, task: Task, neighbours: int, labelled: Split, rows: Rows
     ) -> None:
         super().__init__()
-        self.settings, self.classifies = settings, isinstance(task, Classification)
-        self.codes = [part.map(stack) for part in (labelled.rows, rows)]
-        encoded = task.encode(labelled.targets)
-        self.known = F.one_hot(encoded, task.outputs) if self.classifies else encoded[:, None]
-        proportions = self.known.float().mean(0).to(rows.device)
-        self.register_buffer("proportions", proportions, persistent=False)
-        self.register_buffer("usual", proportions.clone(), persistent=False)
-        spread = encoded.new_zeros(len(rows) if settings.propagation else 0, device=rows.device)
-        self.register_buffer("spread", spread, persistent=False)
+        self.neighbours, self.classifies = neighbours, isinstance(task, Classification)
+        self.codes = [part.map(stack.features) for part in (labelled.rows, rows)]
+        self.known = task.target_matrix(labelled.targets)
+        guesses = task.encode(labelled.targets).new_zeros(len(rows), device=rows.device)
+        self.register_buffer("guesses", guesses, persistent=False)
 
+    @torch.no_grad()
     def propagate(self) -> None:
-        """Over a graph of the stack's present codes, by their angles."""
+        """Guess anew, over a graph of the angles between the stack's present codes."""
         coordinates = principal_coordinates(self.codes[1])
         points = F.normalize(torch.cat([part.map(coordinates).tensor() for part in self.codes]))
-        graph = nearest_neighbours(points, self.settings.neighbours).cpu().numpy()
+        graph = nearest_neighbours(points, self.neighbours).cpu().numpy()
         known = self.known.double().numpy()
         if self.classifies:
             mass = spread_labels(graph, known)[len(known) :]
@@ -61,32 +49,40 @@ class SelfTraining(nn.Module):
         else:
             sums = spread_labels(graph, np.c_[known, np.ones(len(known))])[len(known) :]
             guesses = sums[:, 0] / np.maximum(sums[:, 1], 1e-12)
-        self.spread.copy_(torch.from_numpy(guesses))
+        self.guesses.copy_(torch.from_numpy(guesses))
 
-    def terms(self, output: Tensor, index: Tensor, clean_output: Callable[[], Tensor]) -> Terms:
-        output, terms = output.float(), {}
-        if weight := self.settings.propagation:
-            terms["propagation"] = weight * self._propagation(output, self.spread[index])
-        if weight := self.settings.consistency:
-            with torch.no_grad():
-                clean = clean_output().float()
-            terms["consistency"] = weight * self._consistency(output, clean)
-        return terms
-
-    def _propagation(self, output: Tensor, guesses: Tensor) -> Tensor:
+    def forward(self, output: Tensor, index: Tensor) -> Tensor:
         if not self.classifies:
-            return F.mse_loss(output[:, 0], guesses)
-        return 1 - (-0.5 * F.cross_entropy(output, guesses, reduction="none")).exp().mean()
+            return F.mse_loss(output.float()[:, 0], self.guesses[index])
+        return 1 - (-0.5 * cross_entropies(output, self.guesses[index])).exp().mean()
 
-    def _consistency(self, output: Tensor, clean: Tensor) -> Tensor:
+
+class Consistency(nn.Module):
+    """The cross-entropy of the class that the network confidently gives the clean row.
+
+    Its probabilities are first rescaled to the labelled rows' class `proportions` (Sohn et al.
+    2020). For a number, it is the squared error. Outputs may have leading axes of replicates, and
+    `proportions` then has the same ones.
+    """
+
+    proportions: Tensor
+    running_mean: Tensor
+
+    def __init__(self, task: Task, proportions: Tensor, confidence: float) -> None:
+        super().__init__()
+        self.classifies, self.confidence = isinstance(task, Classification), confidence
+        self.register_buffer("proportions", proportions.unsqueeze(-2), persistent=False)
+        # Of the probabilities that the network gives.
+        self.register_buffer("running_mean", self.proportions.clone(), persistent=False)
+
+    def forward(self, output: Tensor, clean_output: Tensor) -> Tensor:
         if not self.classifies:
-            return F.mse_loss(output, clean)
-        chances = clean.softmax(1)
-        self.usual.lerp_(chances.mean(0), ALIGNMENT_MOMENTUM)
-        aligned = F.normalize(chances * self.proportions / (self.usual + 1e-9), p=1)
-        confidence, guesses = aligned.max(1)
-        errors = F.cross_entropy(output, guesses, reduction="none")
-        return (errors * (confidence >= self.settings.confidence)).mean()
+            return (output.float() - clean_output.float()).square().mean((-2, -1))
+        chances = clean_output.float().softmax(-1)
+        self.running_mean.lerp_(chances.mean(-2, keepdim=True), ALIGNMENT_MOMENTUM)
+        aligned = F.normalize(chances * self.proportions / (self.running_mean + 1e-9), p=1, dim=-1)
+        confidence, guesses = aligned.max(-1)
+        return (cross_entropies(output, guesses) * (confidence >= self.confidence)).mean(-1)
 
 
 def spread_labels(neighbours: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -94,7 +90,7 @@ def spread_labels(neighbours: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
     `labels` are the first rows of Y, and the rest is zero.
     """
-    # Here, so that a run without propagation does not wait for them.
+    # Imported here, so that a run without propagation does not wait for SciPy.
     from scipy import sparse
     from scipy.sparse.linalg import cg
 

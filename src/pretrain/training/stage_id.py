@@ -6,6 +6,8 @@ from pretrain.config.stages import StageName
 
 
 class StageId(NamedTuple):
+    """A stage, and in `layerwise` the block that it trains, counted from 1."""
+
     stage: StageName
     block: int | None = None
 

@@ -20,38 +20,36 @@ MIN_REPLAYED_STEPS = 30
 
 
 class Step:
+    """Computes the job's loss on a batch of each feed, and updates the weights."""
+
     def __init__(self, job: Job, precision: str, device: torch.device) -> None:
         self.job, self.precision, self.device = job, precision, device
-        self.trained = nn.ModuleList(module for module, _ in job.rates)
+        self.trained = nn.ModuleList(dict.fromkeys(rate.module for rate in job.rates))
         self.optimiser = Optimiser(job.rates, job.settings, device)
         self.matrices = weights(self.trained)
         # Each loss term, summed over the steps since `means` was called.
         self.totals: dict[str, Tensor] = {}
-        self.count = 0
 
-    def __call__(self, batches: Sequence[Batch], rate_share: float) -> None:
-        self.optimiser.set_rates(rate_share)
-        self.count += 1
-        self._advance(batches)
-
-    def _advance(self, batches: Sequence[Batch]) -> None:
+    def __call__(self, batches: Sequence[Batch]) -> None:
         with autocast(self.precision, self.device):
-            terms = self.job.loss(batches) | penalties(self.matrices, self.job.settings)
-        functools.reduce(torch.add, terms.values()).backward()
+            terms = self.job.loss(*batches) | penalties(self.matrices, self.job.settings)
+        loss = functools.reduce(torch.add, terms.values())
+        (loss.sum() if loss.dim() else loss).backward()
         with torch.no_grad():
             self.optimiser.step()
             self.job.constrain()
             for name, term in terms.items():
                 if name not in self.totals:
-                    self.totals[name] = torch.zeros_like(term)
+                    self.totals[name] = torch.zeros_like(term, dtype=torch.float32)
                 self.totals[name].add_(term)
 
-    def means(self) -> dict[str, float]:
-        totals = list(self.totals.values())
-        means = [total / self.count for total in torch.stack(totals).tolist()]
-        torch._foreach_zero_(totals)
-        self.count = 0
-        return dict(zip(self.totals, means, strict=True))
+    def means(self, steps: int) -> list[dict[str, float]]:
+        """For each replicate, the mean of each term over the `steps` since the last call."""
+        totals = torch.stack([total.flatten() for total in self.totals.values()], 1)
+        means = (totals / steps).tolist()
+        for total in self.totals.values():
+            total.zero_()
+        return [dict(zip(self.totals, values, strict=True)) for values in means]
 
 
 class ReplayedStep(Step):
@@ -64,10 +62,10 @@ class ReplayedStep(Step):
         # The graph reads its batches from these.
         self.slots: list[Batch] = []
 
-    def _advance(self, batches: Sequence[Batch]) -> None:
+    def __call__(self, batches: Sequence[Batch]) -> None:
         if self.eager_left:
             self.eager_left -= 1
-            super()._advance(batches)
+            super().__call__(batches)
             return
         if not self.slots:
             self._record(batches)
@@ -78,10 +76,8 @@ class ReplayedStep(Step):
 
     def _record(self, batches: Sequence[Batch]) -> None:
         self.slots = [replace(b, x=b.x.clone(), index=b.index.clone()) for b in batches]
-        for generator in self.job.streams.values():
-            self.graph.register_generator_state(generator)
         with torch.cuda.graph(self.graph, stream=side_stream(self.device)):
-            super()._advance(self.slots)
+            super().__call__(self.slots)
 
 
 def build_step(job: Job, config: RunConfig, precision: str, steps: int) -> Step:

@@ -1,168 +1,147 @@
-"""The stages that see labels: `finetune`, and `joint`, which adds the family's loss."""
+"""The stages that see labels, for one or more runs: which networks train, and what they become."""
 
+import copy
+import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import torch
-from torch import Tensor
 
-from pretrain.config.run import RunConfig
 from pretrain.data.dataset import Dataset, Split
-from pretrain.data.rows import Rows
 from pretrain.digests import digest_of
-from pretrain.families.base import Batch, Family, Terms
-from pretrain.nets.noise import dropout
-from pretrain.nets.stack import Network
-from pretrain.seeding import Streams, seeded
 from pretrain.training.checkpoints import Checkpoint
-from pretrain.training.inputs import calibrate_norms, codes, hinted
-from pretrain.training.job import Callback, Feed, Job, Refresh
-from pretrain.training.loop import train
+from pretrain.training.finetuning import finetune
+from pretrain.training.inputs import calibrate_norms
+from pretrain.training.job import Callback
+from pretrain.training.learner import Learner
 from pretrain.training.model import StackedModel, StageRecord
-from pretrain.training.plan import stage_precision, supervised_rows
-from pretrain.training.pretraining import describe, prepare, replayable, stage_key, unlabelled_rows
-from pretrain.training.self_training import SelfTraining
+from pretrain.training.network import Ensemble, Network, Predictor
+from pretrain.training.plan import Plan, fitted_count, stackable, stage_precision
+from pretrain.training.pretraining import stage_key, unlabelled_rows
+from pretrain.training.probe import probe
+from pretrain.training.replicates import finetune_together, stacks_of
 from pretrain.training.stage_id import StageId
 from pretrain.training.store import StageStore
-from pretrain.training.tasks import Task
+from pretrain.training.tasks import Task, task_for
+from pretrain.training.validation import (
+    MIN_LABELS_TO_WEIGH,
+    Validation,
+    fitted_shares,
+    side_splits,
+)
 
 
-def supervise(
-    network: Network,
-    task: Task,
-    model: StackedModel,
-    config: RunConfig,
-    data: Dataset,
-    callback: Callback,
-    store: StageStore | None = None,
-) -> None:
-    """Train `network`, which is `model`'s stack under a head."""
-    assert config.supervised_stage
-    place = StageId(config.supervised_stage)
-    key = digest_of(stage_key(model, place, config, data), data.digest, config.labels, config.joint)
-    checkpoint = Checkpoint(store, key)
-    precision = stage_precision(config, place, model.stack)
-    labelled = data.labelled(config.labels, config.seed)
-    # Every prefix of the budget is stratified, so the fitted part has every class.
-    positions, count = torch.arange(len(labelled.rows)), supervised_rows(config, data)
-    fitted, validation = labelled.select(positions[:count]), labelled.select(positions[count:])
-    unlabelled, held = unlabelled_rows(config, data)
-    family = model.families.get(place)
-    with seeded(config.seed, place.section, "training"):
-        job = _job(network, family, task, place, config, fitted, validation, unlabelled)
-        if family:
-            pool = unlabelled if config.joint.batch_size else fitted.rows
-            prepare(model, place, pool)
-            job = _with_family(job, family, config, pool)
-        curve = train(job, config, precision, callback, checkpoint)
-    if family:
-        with torch.no_grad():
-            family.finish(network.head)
-    if not (family and family.owns_head):
-        # On rows that the control has too, or unlabelled ones would help `joint` by this way.
-        seen = unlabelled if config.finetune.self_trains else fitted.rows
-        below, trained = network.stack.part(0, _frozen(config)), network.stack.part(_frozen(config))
-        calibrate_norms(trained, codes(seen, below))
-    record = StageRecord(place, checkpoint.seconds, curve, precision)
-    model.records.append(describe(record, family, held, config.seed) if family else record)
+class ProgressOnly(Callback):
+    """Passes on how far training is, but no losses: a run's curves are its first network's."""
+
+    def __init__(self, following: Callback) -> None:
+        self.following = following
+
+    def begin(self, stage: StageId, steps: int) -> None:
+        self.following.begin(stage, steps)
+
+    def record(self, stage: StageId, step: int, values: dict[str, float]) -> None:
+        self.following.record(stage, step, {})
 
 
-def _frozen(config: RunConfig) -> int:
-    assert config.finetune.freeze != "all"
-    return config.finetune.freeze
+class SupervisedRun:
+    """One run's learners: its own, and those of its side models."""
+
+    def __init__(
+        self, model: StackedModel, plan: Plan, data: Dataset, callback: Callback, store: StageStore
+    ) -> None:
+        self.model, self.plan, self.data, self.store = model, plan, data, store
+        labelled = data.labelled(plan.labels, plan.seed)
+        self.task = task_for(data.classes, labelled.targets)
+        count = len(labelled.targets)
+        self.weighs = len(plan.members) > 1 and count >= MIN_LABELS_TO_WEIGH
+        splits = []
+        if plan.finetune.calibrate or self.weighs:
+            splits = side_splits(labelled, data.classes is not None, plan.seed)
+        if not plan.finetune.calibrate:
+            splits = splits[:1]
+        self.own = self._learner(labelled, count, callback, 0)
+        self.held_out = [labelled.select(split.held_out) for split in splits]
+        self.validation_rows = (
+            labelled.select(torch.cat([split.held_out for split in splits])) if splits else None
+        )
+        self.sides = [
+            self._learner(labelled.select(split.fitted), count, ProgressOnly(callback), number)
+            for number, split in enumerate(splits, 1)
+        ]
+
+    def _learner(self, labelled: Split, budget: int, callback: Callback, number: int) -> Learner:
+        plan, data = self.plan, self.data
+        # Every prefix of the budget is stratified, so the fitted part has every class.
+        positions = torch.arange(len(labelled.targets))
+        count = max(1, fitted_count(plan, len(positions)))
+        fitted, stopping = labelled.select(positions[:count]), labelled.select(positions[count:])
+        epoch_rows = fitted_count(plan, budget)
+        if len(positions) < budget / 2:
+            # A side model with far fewer labels is as much shorter as `effort` would make it.
+            epoch_rows = math.ceil(epoch_rows * math.sqrt(len(positions) / budget))
+        models = [copy.deepcopy(self.model) for _ in plan.members]
+        inputs = data.preprocessing
+        numeric = inputs.shape[0] - sum(inputs.category_sizes) if plan.has_shortcut else 0
+        networks = [Network(model.stack, self.task.outputs, numeric) for model in models]
+        networks = [network.to(plan.device).eval() for network in networks]
+        key = ""
+        if plan.finetunes and self.store.keeps_checkpoints:
+            start = stage_key(self.model, StageId(plan.stages[-1]), plan, data)
+            key = digest_of(start, data.digest, plan.labels, plan.joint, plan.probe, number)
+        parts = fitted, stopping, epoch_rows, models, networks, callback, self.store, key
+        return Learner(plan, data, self.task, *parts)
+
+    def records(self) -> list[StageRecord]:
+        """The run's supervised stages, with the time of its side models added."""
+        stages = zip(self.own.records, *(side.records for side in self.sides), strict=True)
+        return [replace(each[0], seconds=sum(r.seconds for r in each)) for each in stages]
+
+    def finish(self) -> tuple[Predictor, Task, Validation | None]:
+        """The trained predictor, its task with any temperature, and any held-out outputs."""
+        networks = self.own.networks
+        shares = torch.full([len(networks)], 1 / len(networks))
+        outputs = [
+            torch.stack([held.rows.map(network).tensor().cpu() for network in side.networks], -1)
+            for side, held in zip(self.sides, self.held_out, strict=True)
+        ]
+        if self.weighs and outputs:
+            # On the first side model alone, so that calibrating changes no prediction.
+            shares = fitted_shares(self.task, outputs[0], self.held_out[0].targets)
+        predictor = Ensemble(networks, shares.to(self.plan.device)) if networks[1:] else networks[0]
+        if not (self.plan.finetune.calibrate and self.validation_rows):
+            return predictor.eval(), self.task, None
+        validation = Validation(torch.cat(outputs) @ shares, self.validation_rows)
+        task = self.task.calibrated(validation.outputs, validation.targets)
+        return predictor.eval(), task, validation
 
 
-def _job(
-    network: Network,
-    family: Family | None,
-    task: Task,
-    place: StageId,
-    config: RunConfig,
-    fitted: Split,
-    validation: Split,
-    unlabelled: Rows,
-) -> Job:
-    settings = config.finetune
-    assert settings.encoder_lr != "auto"
-    network.stack.part(0, _frozen(config)).requires_grad_(False)
-    targets = task.encode(fitted.targets).to(config.device)
-    # Streams of its own, which a family's noise in `joint` leaves as they are in the control.
-    streams = Streams.of(config, place.section)
-    drop = partial(dropout, rate=settings.dropout, generator=streams["dropout"])
-    own_head = family.predict if family and family.owns_head else None
-    predict_noisily = own_head or partial(network, dropout=drop)
-
-    def perturbed(rows: Rows, purpose: str) -> Rows:
-        rows, spread = hinted(rows, config, place, streams, purpose), float(settings.input_noise)
-        noise = streams["input noise"]
-
-        def add_noise(x: Tensor) -> Tensor:
-            return x.add(torch.randn(x.shape, generator=noise, device=x.device), alpha=spread)
-
-        return rows.map(add_noise) if spread else rows
-
-    rates = [
-        (network.stack.part(_frozen(config)), settings.encoder_lr),
-        (network.head, settings.lr),
-    ]
-    feeds, refreshes = [Feed(perturbed(fitted.rows, "hints"), settings.batch_size)], []
-    if settings.self_trains:
-        teacher = SelfTraining(network.stack, task, settings, fitted, unlabelled)
-        views = [perturbed(unlabelled, "self-training hints")]
-        views += [unlabelled] * bool(settings.consistency)
-        feeds += [Feed(view, settings.unlabelled_batch_size, "self-training") for view in views]
-        rates = [*rates, (teacher, 0)]
-    if settings.propagation:
-        with torch.no_grad():
-            teacher.propagate()
-        refreshes.append(Refresh(settings.propagation_rounds - 1, teacher.propagate))
-
-    def predict_cleanly(x: Tensor) -> Tensor:
-        if not (family and own_head):
-            return network(x)
-        output = family.eval().predict(x)
-        family.train()
-        return output
-
-    def loss(batches: Sequence[Batch]) -> Terms:
-        known, *others = batches
-        terms = {}
-        if others:
-            both = predict_noisily(torch.cat([known.x, others[0].x]))
-            output, guessed = both.split([len(known.x), len(others[0].x)])
-            terms = teacher.terms(guessed, others[0].index, lambda: predict_cleanly(others[1].x))
-        else:
-            output = predict_noisily(known.x)
-        supervised = task.loss(output, targets[known.index], settings.label_smoothing)
-        return {"supervised": supervised} | terms
-
-    def validate() -> float:
-        output = validation.rows.map(own_head or network).tensor().cpu()
-        return task.loss(output, task.encode(validation.targets)).item()
-
-    job = Job(place, settings, rates, feeds, loss, validate, streams, refreshes=refreshes)
-    return replace(job, replayable=replayable(config, *network.stack))
+def supervise(runs: Sequence[SupervisedRun]) -> None:
+    """Train every learner of the runs, together where they can be stacked."""
+    stacked = []
+    for learner in (learner for run in runs for learner in (run.own, *run.sides)):
+        plan = learner.plan
+        if "probe" in plan.stages:
+            _probe(learner)
+        if stackable(plan, learner.data):
+            stacked.append(learner)
+        elif plan.finetunes:
+            record = finetune(learner, 0, learner.callback)
+            for member in range(1, len(learner.networks)):
+                record.seconds += finetune(learner, member, ProgressOnly(learner.callback)).seconds
+            learner.records.append(record)
+    for group in stacks_of(stacked):
+        finetune_together(group)
 
 
-def _with_family(job: Job, family: Family, config: RunConfig, pool: Rows) -> Job:
-    """Add the family's loss on a batch from `pool`, per input element and times `joint.weight`."""
-    inputs = hinted(pool, config, job.place, job.streams, "joint hints")
-    feed = Feed(inputs, config.joint.batch_size or config.finetune.batch_size, "joint")
-    scale = config.joint.weight / family.elements
-
-    def loss(batches: Sequence[Batch]) -> Terms:
-        terms = family.loss(batches[-1])
-        # A control needs the pass for its statistics alone, and not the way back.
-        scaled = {name: scale * (term if scale else term.detach()) for name, term in terms.items()}
-        return job.loss(batches[:-1]) | scaled
-
-    return replace(
-        job,
-        rates=[*job.rates, (family, config.finetune.lr)],
-        feeds=[*job.feeds, feed],
-        loss=loss,
-        constrain=family.constrain,
-        refreshes=[*job.refreshes, Refresh(family.refreshes, family.refresh)],
-        replayable=job.replayable and family.replayable and replayable(config, family),
-    )
+def _probe(learner: Learner) -> None:
+    plan, stage, clock = learner.plan, StageId("probe"), Checkpoint()
+    first, *others = learner.networks
+    if not (plan.pretraining_stages or plan.init):
+        # Pretraining would have done this, and a control must not lose for the lack of it.
+        calibrate_norms(first.stack, unlabelled_rows(learner.data)[0])
+    precision = stage_precision(plan, stage, first.stack)
+    strength = probe(first, learner.task, learner.fitted, plan, learner.data, precision)
+    for network in others:
+        network.load_state_dict(first.state_dict())
+    learner.records.append(StageRecord(stage, clock.seconds, [], precision, {"strength": strength}))

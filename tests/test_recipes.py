@@ -60,6 +60,9 @@ def test_a_recipe_resolves_as_it_did_in_0_2_0(name, blank_mnist):
             old[key] = old.get(key, {}) | value if isinstance(value, dict) else value
         config = resolve(runs[run], data)
         assert config.stages == old["stages"], run
+        if config.net.block == "dense":
+            # A dense block has no kernel, whatever this key says.
+            config = config.but(net=config.net.but(kernel=old["net"]["kernel"]))
         sections = {"net", "hints", *config.stages}
         if "joint" in sections:
             sections.add("finetune")

@@ -24,6 +24,7 @@ layerwise: &pretraining
   l2: 0
   weight_elimination: 0
   elimination_scale: 1
+  clip: 0
   patience: null
   hints: false
 
@@ -44,6 +45,10 @@ finetune:
   dropout: 0.3
   input_noise: auto
   label_smoothing: 0.1
+  selective_noise: 0
+  candidates: []
+  shortcut: false
+  calibrate: false
   validation: 0.2
   propagation: 0
   propagation_rounds: 2

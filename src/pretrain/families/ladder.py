@@ -32,6 +32,8 @@ class Ladder(Family):
 
     def __init__(self, span: Span, settings: Settings) -> None:
         super().__init__(span, settings)
+        if span.front:
+            raise UserError("the ladder cannot denoise this block's input; use another family")
         if not all(type(block) is Dense and block.spec.batch_norm for block in span.blocks):
             raise UserError(
                 "the ladder is dense and normalised; use net.block=dense net.batch_norm=true"

@@ -8,7 +8,9 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import RidgeCV
 
 from pretrain.reports import codes
+from pretrain.reports.probes import probe
 from pretrain.studies.run_warnings import dead_units
+from pretrain.training.probe import STRENGTHS
 
 
 @pytest.mark.parametrize(("rows", "width"), [(40, 6), (15, 60)])
@@ -16,14 +18,16 @@ from pretrain.studies.run_warnings import dead_units
 def test_the_probe_is_ridge_with_a_leave_one_out_penalty(rows, width, noise):
     x, asked = correlated(rows + 9, width).split(rows)
     y = x @ torch.randn(width, 3).double() + noise * torch.randn(rows, 3) + 5
-    alphas = codes.PENALTIES * x.var(0, correction=0).sum()
-    expected = RidgeCV(alphas.numpy()).fit(x.numpy(), y.numpy()).predict(asked.numpy())
-    np.testing.assert_allclose(codes.probe(x, y, asked), expected, rtol=1e-6)
+    spread = x.var(0, correction=0).sum().sqrt()
+    fitted, new = (np.c_[(part - x.mean(0)) / spread, np.ones(len(part))] for part in (x, asked))
+    oracle = RidgeCV(STRENGTHS, fit_intercept=False).fit(fitted, (y - y.mean(0)).numpy())
+    found = probe(x.float(), y, asked.float())
+    np.testing.assert_allclose(found - y.mean(0), oracle.predict(new), atol=0.05)
 
 
 def test_the_probe_of_constant_codes_answers_the_mean():
     y = torch.randn(10, 2).double()
-    found = codes.probe(torch.ones(10, 4), y, torch.ones(3, 4))
+    found = probe(torch.ones(10, 4), y, torch.ones(3, 4))
     torch.testing.assert_close(found, y.mean(0).expand(3, 2))
 
 

@@ -9,29 +9,7 @@ from torch.nn import functional as F
 from pretrain.nets.blocks import Conv
 from pretrain.nets.stack import Stack
 
-# The probe's ridge penalties, as shares of the mean squared distance of a code from the centre.
-PENALTIES = torch.logspace(-3, 2, 11, dtype=torch.float64)
 STRONGEST_ROWS = 6
-
-
-def probe(fitted: Tensor, targets: Tensor, asked: Tensor) -> Tensor:
-    """Ridge regression's outputs for `asked`, under the penalty of least leave-one-out error.
-
-    `targets` are (rows, outputs). It works on the Gram matrix, since codes are wide and few.
-    """
-    centre, mean = fitted.mean(0), targets.double().mean(0)
-    fitted = fitted - centre
-    spectrum, basis = torch.linalg.eigh((fitted @ fitted.T).double())
-    spectrum, projected = spectrum.clamp(min=0), basis.T @ (targets - mean)
-    squares, candidates = basis.square(), []
-    for penalty in PENALTIES * (spectrum.mean() or 1):
-        inverse = 1 / (spectrum + penalty)
-        dual = basis @ (inverse[:, None] * projected)
-        # The intercept is not penalised, which takes the constant direction out of the inverse.
-        diagonal = squares @ inverse - 1 / (len(fitted) * penalty)
-        candidates.append(((dual / diagonal[:, None]).square().sum().item(), dual))
-    dual = min(candidates, key=lambda candidate: candidate[0])[1]
-    return (asked - centre).double() @ (fitted.T.double() @ dual) + mean
 
 
 def principal_plane(codes: Tensor) -> tuple[Tensor, Tensor]:

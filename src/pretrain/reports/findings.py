@@ -15,7 +15,7 @@ from pretrain.reports.exhibits import family_figures
 from pretrain.reports.predictions import ScoredPredictions, describe_predictions
 from pretrain.reports.probes import probe_by_block
 from pretrain.reports.subject import Subject
-from pretrain.reports.typical import MAX_COLUMNS, by_column, typical_rows
+from pretrain.reports.typical import MAX_COLUMNS, sum_by_column, typical_rows
 from pretrain.studies.reading import target_name
 
 MAP_ROWS = 800
@@ -75,7 +75,7 @@ def _column_errors(report: Report, subject: Subject, inputs: TableInputs, rebuil
     squares = torch.stack(
         [(subject.x - guess).square().mean(0) for guess in (rebuilt, subject.x.mean(0))]
     )
-    errors, variances = torch.stack([part.sum(1) for part in by_column(inputs, squares)], 1).numpy()
+    errors, variances = sum_by_column(inputs, squares).numpy()
     varying = np.flatnonzero(variances > 1e-8)
     if not len(varying):
         return

@@ -7,13 +7,13 @@ from torch.nn import functional as F
 from pretrain.data.rows import Rows
 from pretrain.nets.stack import Stack, build_stack
 from pretrain.reports.canvas import GREY, INK, Canvas, Look, look
-from pretrain.reports.codes import probe
 from pretrain.reports.content import Report, with_unit
 from pretrain.reports.subject import Subject
 from pretrain.studies.measures import MEASURES, score
 from pretrain.studies.reading import target_name
 from pretrain.studies.run_warnings import codes_of
 from pretrain.training.inputs import calibrate_norms
+from pretrain.training.probe import STRENGTHS, leave_one_out, ridge
 
 PROBE_LABELS = 500
 
@@ -27,17 +27,13 @@ def probe_by_block(report: Report, subject: Subject) -> None:
     used = budget.select(torch.arange(min(len(budget.rows), PROBE_LABELS, subject.limit)))
     if len(used.rows) < 2:
         return
-    x, encoded, truth = (
-        used.rows.tensor(),
-        task.encode(used.targets),
-        subject.sample.targets.numpy(),
-    )
-    targets = F.one_hot(encoded, len(classes)) if classes else encoded[:, None]
+    x, truth = used.rows.tensor(), subject.sample.targets.numpy()
+    targets = task.target_matrix(used.targets)
     measure = "error" if classes else "rmse"
 
     def probe_score(labelled: Tensor, scored: Tensor) -> float:
         outputs = probe(labelled, targets, scored)
-        return score(measure, (outputs if classes else task.decode(outputs)).numpy(), truth)
+        return score(measure, task.predictions(outputs), truth)
 
     def by_block(stack: Stack, scored_codes: list[Tensor]) -> list[float]:
         return [
@@ -72,6 +68,17 @@ def probe_by_block(report: Report, subject: Subject) -> None:
         "random weights, training has added something."
     )
     report.add("probe", "Linear probe by block", caption, canvas)
+
+
+def probe(labelled: Tensor, targets: Tensor, asked: Tensor) -> Tensor:
+    """Ridge regression's outputs for `asked`, under the penalty of least leave-one-out error."""
+    centre, mean = labelled.mean(0), targets.double().mean(0)
+    spread = (labelled - centre).square().sum(1).mean().sqrt().clamp(min=1e-30)
+    # The column of ones is the intercept, and each row is its own only view.
+    fitted, asked = (F.pad((x - centre) / spread, (0, 1), value=1) for x in (labelled, asked))
+    views, centred = fitted[:, None], targets.double() - mean
+    errors = (leave_one_out(views, centred, None, STRENGTHS) - centred).square().sum((1, 2))
+    return asked.double() @ ridge(iter([views]), centred, STRENGTHS[errors.argmin()]) + mean
 
 
 def _untrained_stack(subject: Subject) -> Stack:

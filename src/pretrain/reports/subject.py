@@ -13,9 +13,10 @@ from torch import Tensor
 
 from pretrain.config.compose import from_yaml
 from pretrain.config.run import RunConfig
+from pretrain.data.corpus import Inherited
 from pretrain.data.dataset import Dataset, Split
 from pretrain.data.kinds import Inputs
-from pretrain.data.readers.named import read_named
+from pretrain.data.load import load_corpus
 from pretrain.data.rows import CPU
 from pretrain.errors import UserError
 from pretrain.inference.reader import open_run
@@ -24,7 +25,6 @@ from pretrain.nets.stack import Stack
 from pretrain.seeding import seeded
 from pretrain.storage.run_folder import CONFIG
 from pretrain.studies.run_warnings import codes_of
-from pretrain.studies.start import start
 
 # The multiply-adds of one pass of the sample through the stack, and the values that it may hold.
 WORK, VALUES = 8e9, 2**24
@@ -120,10 +120,7 @@ class Subject:
     def predictions(self) -> np.ndarray:
         """The final network's, for the sample: class probabilities or values."""
         assert self.run.task and self.run.network
-        outputs = self.sample.rows.map(self.run.network).tensor()
-        if self.run.classes:
-            return outputs.softmax(1).numpy()
-        return self.run.task.decode(outputs).numpy()
+        return self.run.task.predictions(self.sample.rows.map(self.run.network).tensor())
 
 
 def open_subject(folder: Path, data: Dataset | None, imports: Sequence[str]) -> Subject:
@@ -135,14 +132,23 @@ def open_subject(folder: Path, data: Dataset | None, imports: Sequence[str]) -> 
 
 def _read_again(config: RunConfig, run: SavedRun) -> Dataset:
     """The run's data, if it is on this machine and unchanged. A folder never starts a download."""
-    if getattr(config.data, "backbone", None):
-        raise UserError("its data would have to be sent through the backbone again")
-    if not config.data.path:
-        read_named(config.data.name, config.data.root, download=False)
-    data = start(config)[1]
-    if not _is_unchanged(data, run, config):
-        raise UserError(f"{data.name} has changed since this run")
-    return data
+    if config.data.name == "in_memory" and not config.data.path:
+        raise UserError("its data was given in Python")
+    if config.data.backbone:
+        raise UserError("its data would have to go through the backbone again")
+    # The rows that an earlier run trained on were kept out of this one's test rows.
+    seen = np.empty(0, np.int64)
+    if config.init:
+        seen = open_run(config.init, config.imports).reference["fingerprints"].numpy()
+    corpus = load_corpus(config.data, inherited=Inherited(run.preprocessing, seen), download=False)
+    if not run.record.folds:
+        data = corpus.holdout(tuning=config.score_on == "validation")
+        if _is_unchanged(data, run, config):
+            return data
+    data = corpus.whole()
+    if (run.record.folds or not run.record.scores) and _is_unchanged(data, run, config):
+        return data
+    raise UserError(f"{corpus.name} has changed since this run")
 
 
 def _is_unchanged(data: Dataset, run: SavedRun, config: RunConfig) -> bool:

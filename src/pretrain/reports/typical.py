@@ -1,6 +1,7 @@
 """The rows that a model finds most and least typical, with their numbers in the data."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from pretrain.data.kinds.table import TableInputs
@@ -40,7 +41,7 @@ def typical_rows(report: Report, subject: Subject) -> None:
     caption += " Rows are counted from 1, without the header."
     if isinstance(inputs, TableInputs):
         columns = inputs.names[:MAX_COLUMNS]
-        caption += " Blank numbers are shown as the median that stood in for them."
+        caption += " A rare gap in a column of numbers is shown as the median that stood in for it."
         if len(inputs.names) > MAX_COLUMNS:
             caption += f" The first {MAX_COLUMNS} columns."
     else:
@@ -65,9 +66,12 @@ def table_cells(inputs: TableInputs, x: Tensor) -> list[list[Cell]]:
     """A table's rows in the user's own units and words."""
     values = inputs.invert(x, bounded=False).numpy()
     cells = inputs.frame(values).to_numpy(object) if inputs.columns else values
-    for column, group in enumerate(by_column(inputs, x)):
-        if column >= len(inputs.median):
-            cells[~group.any(1).numpy(), column] = ""
+    # A gap sets a number's flag, or leaves all of a category's inputs at 0.
+    numbers = len(inputs.median)
+    gaps = sum_by_column(inputs, x).numpy() == 0
+    gaps[:, :numbers] = False
+    gaps[:, inputs.flagged] = x[:, numbers : numbers + len(inputs.flagged)].numpy() > 0
+    cells = np.where(gaps, "", cells.astype(object))
     return [list(map(_cell, row)) for row in cells.tolist()]
 
 
@@ -78,6 +82,6 @@ def _cell(value: object) -> Cell:
     return round(value) if np.isclose(value, round(value), atol=1e-5) else value
 
 
-def by_column(inputs: TableInputs, x: Tensor) -> tuple[Tensor, ...]:
-    """The inputs that each of the table's columns became."""
-    return x.split([1] * len(inputs.median) + list(inputs.category_sizes), dim=-1)
+def sum_by_column(inputs: TableInputs, x: Tensor) -> Tensor:
+    """For each row, the sum over the inputs that each of the table's columns became."""
+    return x.new_zeros(len(x), len(inputs.names)).index_add_(1, torch.tensor(inputs.owners), x)

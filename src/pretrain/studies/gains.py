@@ -7,8 +7,6 @@ import numpy as np
 from scipy import special
 
 ALPHA = 0.05
-# The folds' models share most of their training rows, so their errors are not independent.
-CROSS_VALIDATION_VARIANCE = 1.25
 
 
 class Gain(NamedTuple):
@@ -54,7 +52,7 @@ def paired_gain(
     least = _least_variance(shares, root)
     seen = differences.mean(0).var(ddof=1) / rows
     variances = np.array([by_seed.var(ddof=1) / seeds, max(seen, least)])
-    inflation = CROSS_VALIDATION_VARIANCE if cross_validated else 1
+    inflation = _fold_inflation(control.shape[1]) if cross_validated else 1
     error = np.sqrt(inflation * variances.sum())
     freedom = variances.sum() ** 2 / (variances**2 / [seeds - 1, rows - 1]).sum()
     margin = _quantile(freedom) * error
@@ -70,6 +68,15 @@ def paired_gain(
 def seed_margin(sd: float, seeds: int) -> float:
     """Half the width of Student's 95% interval for a mean over seeds."""
     return _quantile(seeds - 1) * sd / seeds**0.5
+
+
+def _fold_inflation(labels: int) -> float:
+    """A factor for the variance under cross-validation, found by simulation.
+
+    The folds' models share most of their training rows, so their errors are not independent; and
+    the fewer the labels, the more each one sways every model that trains on it.
+    """
+    return 1 + max(0.25, 36 / labels)
 
 
 def _quantile(freedom: float) -> float:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from pretrain.errors import UserError
 
@@ -112,17 +111,15 @@ def all_scores(predictions: np.ndarray, targets: np.ndarray) -> dict[str, float]
 
 
 def calibrated(probabilities: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The probabilities under the one temperature that makes `targets` most likely."""
-    from scipy import optimize
+    """The probabilities under the one temperature that best fits `targets`."""
+    # Here, so that reading a study's records does not import torch.
+    import torch
 
-    logits = np.log(probabilities.astype(float).clip(1e-30))
+    from pretrain.training.tasks import Classification
 
-    def loss(log_temperature: float) -> float:
-        logs = special.log_softmax(logits / np.exp(log_temperature), axis=1)
-        return -logs[np.arange(len(targets)), targets].mean()
-
-    best = optimize.minimize_scalar(loss, bounds=(-3, 5), method="bounded")
-    return special.softmax(logits / np.exp(best.x), axis=1)
+    logits = torch.tensor(np.log(probabilities.astype(float).clip(1e-30)))
+    task = Classification(logits.shape[1]).calibrated(logits, torch.tensor(targets))
+    return task.predictions(logits)
 
 
 def reliability(

@@ -1,5 +1,9 @@
-# What every family searches, to which its own file adds. A stage that does not run is left out.
+# The keys that compare and sweep share.
+folds: auto
+measure: auto
 generation: 8
+
+# What every family searches, to which its own file adds. A stage that does not run is left out.
 search:
   finetune.lr: tag(log, interval(5e-4, 3e-2))
   finetune.effort: tag(log, interval(12, 100))

@@ -3,11 +3,12 @@ import json
 import pytest
 import torch
 
-# Makes forking safe, which several tests do.
-import pretrain.execution.processes  # noqa: F401
 from pretrain.cli import main as cli
 from pretrain.data.readers.named import load_named
+from pretrain.execution.processes import make_forking_safe
 
+# Several tests fork.
+make_forking_safe()
 # The networks here are tiny, and a second thread only adds waiting.
 torch.set_num_threads(1)
 

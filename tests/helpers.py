@@ -3,6 +3,7 @@
 import csv
 from functools import cache
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,15 +11,20 @@ import torch
 from safetensors.torch import load_file
 
 from pretrain.config.compose import CONFIGS, Composer
+from pretrain.config.request import Request
 from pretrain.data.dataset import Dataset, Split
 from pretrain.data.kinds.image import ImageInputs
+from pretrain.data.kinds.table import TableInputs
 from pretrain.data.load import load_data
+from pretrain.data.readers.sources import as_source
 from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Family, Span
 from pretrain.nets.blocks import BlockSpec, Conv, Dense
 from pretrain.nets.stack import Stack
 from pretrain.plugins import locate
-from pretrain.studies.run import Runner
+from pretrain.studies.arms import ArmComposer
+from pretrain.studies.controls import with_controls
+from pretrain.studies.jobs import RunSpec, perform
 from pretrain.training import plan
 from pretrain.training.job import Callback
 from pretrain.training.model import StackedModel
@@ -28,7 +34,7 @@ FAMILIES = sorted(path.stem for path in (CONFIGS / "family").glob("*.yaml"))
 UNBOUNDED = (-float("inf"), float("inf"))
 CPU = torch.device("cpu")
 BRIEF = ["layerwise.epochs=1", "unrolled.epochs=1", "finetune.epochs=3", "threads=1", "device=cpu"]
-BRIEF += ["cache=false", "report=false"]
+BRIEF += ["cache=false", "report=false", "finetune.calibrate=false"]
 QUICK = ["net=mlp", "net.widths=[24,16]", "labels=50", *BRIEF]
 
 
@@ -94,6 +100,9 @@ def correlated(count, size):
 def dataset(x, y, classes=None, test_rows=100):
     bounds = (x.min().item(), x.max().item())
     preprocessing = ImageInputs(shape=x.shape[1:], scale=1, bounds=bounds)
+    if x.dim() == 2:
+        fitted = TableInputs.fit(as_source(x), {}, np.arange(len(x)))
+        preprocessing = fitted.but(bounds=bounds)
     parts = (slice(test_rows, None), slice(test_rows))
     train, test = (Split(Rows(x[part], CPU), y[part].double()) for part in parts)
     return Dataset(train, test, preprocessing, classes and [str(c) for c in range(classes)])
@@ -110,9 +119,29 @@ def pretrained(data, *overrides):
     return model
 
 
+def train_in(folder, data, config, callback=None):
+    """A run on a `Dataset` that the test has made, going on from what `folder` holds."""
+    inputs = SimpleNamespace(
+        holdout=lambda _: data, with_initial_net=lambda config: config, initial_stack=None
+    )
+    cache = SimpleNamespace(load=lambda _: inputs)
+    [outcome] = perform([RunSpec("", config, folder)], cache, callback or Callback())
+    if outcome.error:
+        raise outcome.error
+    result, losses = outcome.record.as_json(), outcome.arrays.get("row_losses")
+    return SimpleNamespace(result=result, row_losses=losses)
+
+
 def run(data, folder, *overrides):
     folder.mkdir()
-    return Runner(data).run(plan.resolve(configure(*overrides), data), folder)
+    return train_in(folder, data, configure(*overrides))
+
+
+def compose_study(*overrides):
+    """A comparison's own keys, and its arms on a table with their controls."""
+    composer = ArmComposer(Request.of("compare", overrides))
+    study, arms = composer.study, composer.arms(composer.study.by_kind["table"])
+    return study, with_controls(arms, composer.control(), study, composer.searched)
 
 
 def weights(folder, name="model"):

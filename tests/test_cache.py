@@ -9,10 +9,9 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
-from helpers import BRIEF, FAMILIES, QUICK, configure, run, same, weights
+from helpers import BRIEF, FAMILIES, QUICK, configure, run, same, train_in, weights
 
 from pretrain.storage import cache
-from pretrain.studies.run import Runner
 from pretrain.training import checkpoints, plan
 from pretrain.training.job import Callback
 
@@ -176,7 +175,7 @@ def test_a_run_stopped_again_and_again_ends_with_the_same_weights(
     config, interrupter, stops = plan.resolve(configure(*settings), digits), Interrupter(), 0
     while not (folder / "result.json").exists():
         try:
-            Runner(digits, interrupter).run(config, folder)
+            train_in(folder, digits, config, interrupter)
         except KeyboardInterrupt:
             stops += 1
     assert stops
@@ -190,13 +189,13 @@ def test_a_resumed_stage_takes_only_the_steps_that_are_left(digits, tmp_path, mo
     monkeypatch.setattr(checkpoints.Checkpoint, "due", True)
     config = plan.resolve(configure(*QUICK, "family=none", "finetune.epochs=40"), digits)
     with pytest.raises(KeyboardInterrupt):
-        Runner(digits, Interrupter()).run(config, tmp_path)
+        train_in(tmp_path, digits, config, Interrupter())
     # A mark on the saved curve survives only if those steps are not taken again.
     (path,) = tmp_path.glob(".resume/*")
     saved = cache.read_state(path)
     saved.facts["curve"][0]["supervised"] = -1
     cache.write_state(path, cache.pack(saved))
-    Runner(digits).run(config, tmp_path)
+    train_in(tmp_path, digits, config)
     curve = json.loads((tmp_path / "curves.json").read_text())["finetune"]
     assert [(point["step"], point["supervised"] < 0) for point in curve] == [
         (step, step == 25) for step in (25, 50, 75, 80)
@@ -213,7 +212,7 @@ def test_a_full_disk_loses_no_finished_stage(digits, tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(OSError):
         patch.setattr(cache, "write_state", until_full)
-        Runner(digits).run(config, tmp_path)
+        train_in(tmp_path, digits, config)
     (kept,) = tmp_path.glob(".resume/*")
     seconds = cache.read_state(kept).facts["seconds"]
-    assert Runner(digits).run(config, tmp_path).result["stages"][0]["seconds"] == seconds
+    assert train_in(tmp_path, digits, config).result["stages"][0]["seconds"] == seconds

@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import BRIEF, QUICK, configure, read_csv, same, shop, weights
+from helpers import BRIEF, QUICK, read_csv, same, shop, weights
 from PIL import Image
+from released import unpack
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pretrain.config.compose import from_yaml, to_yaml
-from pretrain.studies import run as run_module
-from pretrain.training import plan
+from pretrain.training import fit as fit_module
 
 STUDY = (*QUICK, "seeds=2", "baselines=false")
 
@@ -38,7 +38,10 @@ def test_the_saved_config_replays_the_run_from_a_moved_folder(command, tmp_path)
 
 
 def test_saved_settings_come_back_as_they_were(tmp_path):
-    values = {"names": ["1e3", "-1.5E2", "1_0", "007", "no", "null", "${x}", "é"], "lr": 1e-5}
+    values = {
+        "names": ["1e3", "-1.5E2", "1_0", "007", "no", "null", "${x}", "\\${x}", "é"],
+        "lr": 1e-5,
+    }
     (tmp_path / "a.yaml").write_text(to_yaml(values), "utf-8")
     assert from_yaml(tmp_path / "a.yaml") == values
 
@@ -97,6 +100,11 @@ def test_an_earlier_result_is_never_overwritten(command):
         ("compare stages=[layerwise]", "never scored"),
         ("compare +arms={a:['seed=3']}", "all arms share it"),
         ("compare +arms={none:['family=ae']}", "rename"),
+        ("compare seeds=100000", "less than or equal to 1000"),
+        ("run -m seed=range(0,100000)", "over 10,000 jobs"),
+        ("compare folds=1", "folds=1"),
+        ("compare folds=5", "its own test rows"),
+        ("compare folds=5 trials=2", "use folds=0"),
         ("compare seeds=0", "greater than 0"),
         ("compare finetune.lr=0.1,0.2", "search with trials="),
         ("compare trials=2 score_on=validation", "need score_on=test"),
@@ -140,13 +148,14 @@ def test_a_grid_finishes_its_valid_jobs_and_shows_every_error(command):
 
 
 def test_a_comparison_pretrains_once_per_seed_and_summarises_its_runs(command, monkeypatch):
-    seeds, pretrain = [], run_module.pretrain
+    seeds, pretrain = [], fit_module.pretrain
 
     def counted(model, config, *rest):
-        seeds.extend([config.seed] * bool(config.pretraining_stages))
+        if config.pretraining_stages:
+            seeds.append(config.seed)
         pretrain(model, config, *rest)
 
-    monkeypatch.setattr(run_module, "pretrain", counted)
+    monkeypatch.setattr(fit_module, "pretrain", counted)
     done = command(
         "compare", *STUDY, "families=dae", "labels=20,50", "seed=4", "baselines=true", "workers=1"
     )
@@ -180,15 +189,6 @@ def test_a_failed_arm_is_shown_as_failed_and_the_others_finish(command):
     assert "wild (2 runs): failed: training diverged" in done.out
 
 
-def test_a_longer_stage_keeps_a_chosen_weight_decay_and_rescales_the_usual_one(digits):
-    def decay(epochs, *overrides):
-        config = plan.resolve(configure("finetune.epochs=300", "labels=64", *overrides), digits)
-        return plan.lengthened(config, digits, epochs).weight_decay
-
-    assert decay(1200) == pytest.approx(decay(300) / 4, rel=0.01)
-    assert decay(1200, "finetune.weight_decay=0.25") == 0.25
-
-
 def test_a_time_matched_control_gets_the_arms_time_as_steps(command):
     done = command("compare", *STUDY, "families=dae", "layerwise.epochs=5", "time_matched=true")
     runs = {run["arm"]: run for run in read_csv(done.folder / "runs.csv") if run["seed"] == "1"}
@@ -213,10 +213,31 @@ def test_a_grid_on_changed_data_is_refused_and_keeps_its_table(command):
     assert (first.folder / "runs.csv").read_text() == table
 
 
-def test_an_old_config_takes_keys_that_are_newer_than_it(command):
-    saved = Path(__file__).parent / "fixtures/format-1/images/config.yaml"
+def test_an_old_config_takes_keys_that_are_newer_than_it(command, tmp_path):
+    unpack(tmp_path)
+    saved = tmp_path / "dae-conv/config.yaml"
     assert "cache: false" in command("run", "--cfg", "--config", str(saved), "cache=false").out
     assert "unknown key cash" in command("run", "--config", str(saved), "cash=false").err
+    # It does not record which of its values followed from the number of labels.
+    assert "followed from labels" in command("run", "--config", str(saved), "labels=12").err
+
+
+@pytest.mark.parametrize("change", ["finetune.steps=37", "labels=120", "data.root=my files"])
+def test_an_override_on_a_saved_config_does_what_it_does_on_the_command(change, command):
+    brief = [key for key in QUICK if not key.startswith("finetune.epochs")] + ["finetune.effort=2"]
+    saved = command("run", *brief).folder / "config.yaml"
+    replayed, fresh = command("run", "--config", str(saved), change), command("run", *brief, change)
+    assert same(weights(replayed.folder), weights(fresh.folder))
+    configs = [from_yaml(done.folder / "config.yaml") for done in (replayed, fresh)]
+    assert configs[0] == configs[1] != from_yaml(saved)
+
+
+def test_a_saved_file_is_never_expanded(tmp_path):
+    (tmp_path / "a.yaml").write_text("path: ${oc.env:HOME}")
+    assert from_yaml(tmp_path / "a.yaml") == {"path": "${oc.env:HOME}"}
+    (tmp_path / "a.yaml").write_text("a: &a [1]\nb: [*a, *a]")
+    with pytest.raises(ValueError, match="aliases"):
+        from_yaml(tmp_path / "a.yaml")
 
 
 def test_a_runs_figures_do_not_become_images_to_train_on(command):

@@ -2,14 +2,18 @@
 
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from helpers import shop
 from PIL import Image
 
 from pretrain.cli import main as cli
+from pretrain.config.compose import CONFIGS, Composer, flatten
+from pretrain.config.request import Request
 from pretrain.data import load
 
 ROOT = Path(__file__).parents[1]
@@ -18,7 +22,24 @@ PAGES = [
     for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if "```" in path.read_text("utf-8")
 ]
-SHORT = ["layerwise.epochs=0.2", "unrolled.epochs=0.2", "finetune.epochs=1", "threads=1"]
+STAGES = ("layerwise", "unrolled", "finetune")
+SHORT = [f"{stage}.{key}" for stage in STAGES for key in ("epochs=auto", "steps=3")] + ["threads=1"]
+
+
+@pytest.fixture
+def briefly(monkeypatch):
+    """Cut short whatever a command or a call from Python trains."""
+    of = Request.of
+
+    def shortened(command, typed, *others):
+        request, extra = of(command, typed, *others), list(SHORT)
+        if command != "run":
+            extra += ["seeds=1", "workers=1"]
+        if command == "sweep" or "trials" in request.keys:
+            extra.append("trials=2")
+        return replace(request, overrides=request.overrides + extra)
+
+    monkeypatch.setattr(Request, "of", shortened)
 
 
 @pytest.fixture
@@ -32,14 +53,15 @@ def users_files(digits, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_the_examples_run(page, users_files):
+def test_the_examples_run(page, users_files, briefly):
+    names = {"__name__": "__main__"}
     blocks = re.findall(r"(.*?)```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     for before, language, code in blocks:
         if named := re.findall(r"as\s`(mine/\S+)`", before):
             Path(named[-1]).parent.mkdir(parents=True, exist_ok=True)
             Path(named[-1]).write_text(code)
         elif language == "python":
-            exec(code, {})
+            exec(code, names)
         elif language == "sh":
             for line in re.findall(
                 r"^(?:scripts/with-env )?pretrain (.*)", code.replace("\\\n", ""), re.MULTILINE
@@ -47,9 +69,6 @@ def test_the_examples_run(page, users_files):
                 arguments = shlex.split(line, comments=True)
                 if "launcher=slurm" in line or "submitit" in line:
                     continue  # test_slurm.py runs the like of these, where there is a cluster.
-                trials = ["trials=2"] * (arguments[0] == "sweep" or "trials=" in line)
-                study = [*SHORT, "seeds=1", *trials]
-                arguments += {"run": SHORT, "compare": study, "sweep": study}.get(arguments[0], [])
                 assert cli.main(arguments) == 0, line
 
 
@@ -64,3 +83,17 @@ def test_the_links_lead_somewhere(page):
             "",
             *(re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings),
         ]
+
+
+@pytest.mark.parametrize(
+    ("page", "command"),
+    [("configuration", "run"), ("comparing", "compare"), ("sweeps", "sweep")],
+)
+def test_a_table_of_defaults_agrees_with_the_yaml_files(page, command):
+    defaults = flatten(Composer(CONFIGS / f"{command}.yaml").values([]))
+    text = (ROOT / f"docs/{page}.md").read_text("utf-8")
+    stated = re.findall(r"^\| `([\w.]+)` \| `([^`]+)` \|", text, re.MULTILINE)
+    assert len(stated) > 4
+    assert {key: yaml.safe_load(value) for key, value in stated} == {
+        key: defaults[key] for key, _ in stated
+    }

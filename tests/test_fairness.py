@@ -4,21 +4,28 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import BRIEF, FAMILIES, QUICK, dataset, pretrained, read_csv, run, same, weights
+from helpers import (
+    BRIEF,
+    FAMILIES,
+    QUICK,
+    compose_study,
+    dataset,
+    pretrained,
+    read_csv,
+    run,
+    same,
+    weights,
+)
 
-from pretrain.config.compose import CONFIGS, Composer
+import pretrain
 from pretrain.data.dataset import Split
 from pretrain.data.rows import Rows
-from pretrain.studies import start
-from pretrain.studies.arms import compose_study
-from pretrain.studies.slow_controls import with_slow_controls
-from pretrain.training import plan
 
 STOPPING = ("finetune.patience=5", "finetune.epochs=60", "layerwise.patience=1")
 
 
 def arms(*overrides):
-    return {a.name: a for a in compose_study(Composer(CONFIGS / "compare.yaml"), overrides)[1]}
+    return {a.name: a for a in compose_study(*overrides)[1]}
 
 
 @pytest.mark.parametrize("family", ["dae", "swwae", "pca"])
@@ -90,7 +97,7 @@ def test_every_shipped_family_has_its_closest_controls_network_and_supervised_bu
     found = arms("families=[all]")
     for arm in (found[name] for name in FAMILIES if name != "none"):
         control = found[arm.controls[0]]
-        assert (control.kind, arm.controls[-1]) == ("control", "none")
+        assert (control.role, arm.controls[-1]) == ("control", "none")
         assert (arm.config.net, arm.config.hints) == (control.config.net, control.config.hints)
         assert arm.config.finetune.but(encoder_share=0) == control.config.finetune.but(
             encoder_share=0
@@ -123,33 +130,17 @@ def test_a_control_searches_as_widely_as_its_arm():
     assert control.configure(("family.kernel=rbf",)).net.options["kernel"] == "rbf"
 
 
-def test_on_a_table_a_lower_rate_does_not_pass_for_pretraining(command, monkeypatch):
+def test_on_a_table_a_lower_rate_does_not_pass_for_pretraining():
     """The labels are noise, which slow blocks fit less; and these arms learn nothing before."""
-    x = torch.randn(1500, 10)
-    monkeypatch.setattr(start, "load_data", lambda *_: dataset(x, torch.randn(1500), test_rows=400))
-    idle = ("layerwise.lr=1e-30", "finetune.encoder_share=0.001", "finetune.weight_decay=0")
+    idle = ("layerwise.lr=1e-30", "unrolled.lr=1e-30", "finetune.weight_decay=0")
     plain = ("finetune.dropout=0", "finetune.input_noise=0", "finetune.epochs=40", "seeds=3")
-    study = ("families=ae,dae", "labels=100,1000", "net.widths=[32,32]", "finetune.batch_size=500")
-    brief = [key for key in BRIEF if not key.startswith("finetune.")]
-    done = command("compare", *brief, *idle, *plain, *study, "finetune.lr=0.03", "baselines=false")
-    rows = {(row["arm"], row["labels"]): row for row in read_csv(done.folder / "summary.csv")}
-    # Both arms share the control, and with 1,000 labels their rate is no lower.
-    assert [key for key in rows if "slow" in key[0]] == [("none+slow(ae)", "100")]
-    arm, slow = rows["dae", "100"], rows["none+slow(ae)", "100"]
-    assert float(arm["mean"]) == pytest.approx(float(slow["mean"]), rel=1e-4)
-    assert float(arm["ci_low"]) > 0 and arm["verdict"] == "unclear"
-    assert rows["dae", "1000"]["p_adjusted"]
-
-
-def test_an_arm_must_beat_the_slow_controls_of_the_arms_like_it():
-    table = dataset(torch.randn(300, 4), torch.randn(300))
-    other = "+arms={wide:['family=none','net.widths=[8]'],own:['family=dae','net.widths=[8]']}"
-    found = arms("families=[dae,embedding]", other).values()
-    configs = {(a.name, 50): plan.resolve(a.config.but(labels=50), table) for a in found}
-    controls = {a.name: a.controls for a in with_slow_controls(list(found), configs)[0]}
-    assert controls["dae"] == ("none", "none+slow(dae)", "none+slow(embedding)")
-    assert controls["own"] == ("wide", "none", "none+slow(own)")
-    assert controls["none+slow(own)"] == ()
+    study = ("families=dae,embedding", "labels=100", "net.widths=[32,32]", "baselines=false")
+    overrides = [*BRIEF, *idle, *plain, *study, "finetune.lr=0.03"]
+    noise = torch.randn(1500, 10), torch.randn(1500)
+    rows = pretrain.compare(noise, overrides=overrides).summary.set_index("arm")
+    for arm in ("dae", "embedding"):
+        assert rows["mean"][arm] == pytest.approx(rows["mean"][rows.control[arm]], rel=1e-4)
+        assert rows.verdict[arm] == "unclear"
 
 
 def test_the_control_gains_little_from_twice_the_steps(digits, tmp_path):
@@ -182,15 +173,11 @@ def test_a_run_leaves_the_callers_random_state_alone(digits, tmp_path):
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_no_winner_is_declared_on_pure_noise(command, monkeypatch):
-    noise = dataset(torch.randn(600, 10), torch.randint(2, (600,)), classes=2, test_rows=300)
-    monkeypatch.setattr(start, "load_data", lambda *_: noise)
-    done = command(
-        "compare", *BRIEF, "net.widths=[16]", "families=ae,pca", "labels=50", "baselines=false"
-    )
-    rows = read_csv(done.folder / "summary.csv")
-    assert [row["verdict"] for row in rows if row["kind"] == "pretrained"] == ["unclear"] * 2
-    assert "no pretraining clearly beats" in done.out
+def test_no_winner_is_declared_on_pure_noise():
+    noise = torch.randn(1200, 10), torch.randint(2, (1200,))
+    keys = {"families": ["ae", "pca"], "labels": 50, "baselines": False}
+    rows = pretrain.compare(noise, overrides=[*BRIEF, "net.widths=[16]"], **keys).summary
+    assert list(rows.verdict[rows.kind == "pretrained"]) == ["unclear"] * 2
 
 
 def test_no_winner_is_declared_between_identical_arms(command):

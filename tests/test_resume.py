@@ -7,12 +7,14 @@ import os
 import shlex
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
 from helpers import BRIEF, QUICK, read_csv, same, shop, weights
 from mishaps import STUDY, apart, assert_same_study, fickle
+from released import unpack
 
 from pretrain.cli import main as cli
 from pretrain.folders import locked, write_csv
@@ -41,7 +43,8 @@ def test_a_finished_run_is_shown_again_and_not_touched(command):
         ("run", "run finetune.dropout=0.1", "finetune.dropout=0.3, not 0.1"),
         ("run", "sweep", "holds a run"),
         ("run -m seed=0,1", "run -m seed=0,2", "jobs.1.seed=1, not 2"),
-        ("compare family=dae seeds=1", "compare family=dae seeds=2", "seeds=1, not 2"),
+        ("compare family=dae seeds=2", "compare family=dae seeds=1", "seeds=2, not 1"),
+        ("compare family=dae seeds=1", "compare family=dae seeds=1 family.noise=0.1", "noise"),
         ("sweep trials=2 seeds=1", "sweep trials=1 seeds=1", "has 2 trials"),
     ],
 )
@@ -51,15 +54,6 @@ def test_other_settings_are_refused_and_nothing_changes(first, second, message, 
     refused = command(*second.split(), *QUICK, out=folder)
     assert (refused.status, refused.err.count("\n"), snapshot(folder)) == (2, 1, before)
     assert message in refused.err
-
-
-def test_a_run_from_before_newer_keys_is_recognised(command):
-    first = command("run", *QUICK)
-    (first.folder / "started.json").unlink()
-    config = first.folder / "config.yaml"
-    config.write_text(config.read_text().replace("  propagation_rounds: 2\n", "", 1))
-    assert command("run", *QUICK, out=first.folder).status == 0
-    assert "seed=0, not 1" in command("run", *QUICK, "seed=1", out=first.folder).err
 
 
 def test_changed_data_foreign_files_and_a_folder_in_use_are_refused(command, monkeypatch):
@@ -169,6 +163,56 @@ def test_damaged_records_are_computed_again_and_a_time_match_is_kept(command, tm
         (folder / name).write_bytes(b"")
     assert command(*arguments, out=folder).status == 0
     assert_same_study(intact, folder)
+
+
+def test_a_deleted_or_overwritten_file_is_noticed_and_trained_again(command):
+    first = command("run", *QUICK)
+    path = first.folder / "model.safetensors"
+    intact = path.read_bytes()
+    for damage in (path.unlink, lambda: path.write_bytes(intact[:-64] + bytes(64))):
+        damage()
+        assert command("run", *QUICK, out=first.folder).status == 0
+        assert path.read_bytes() == intact
+
+
+def test_a_finished_comparison_takes_more_seeds_arms_and_budgets(command):
+    common = ("compare", *QUICK, "baselines=false", "workers=1")
+    larger = ("families=dae,pca", "seeds=2", "labels=20,50")
+    folder = command(*common, "families=dae", "seeds=1", "labels=20").folder
+    before = snapshot(folder / "runs")
+    assert command(*common, *larger, out=folder).status == 0
+    assert before.items() < snapshot(folder / "runs").items()
+    assert_same_study(command(*common, *larger).folder, folder)
+
+
+@pytest.mark.parametrize("name", ["run", "compare"])
+def test_an_edited_family_is_refused_by_its_file(name, command):
+    arguments = (name, *QUICK, *fickle(), *(["seeds=1", "workers=1"] if name == "compare" else []))
+    folder = command(*arguments).folder
+    with Path("mine/fickle.py").open("a") as file:
+        file.write("Fickle.loss_measures_fit = False\n")
+    del sys.modules["fickle"]
+    refused = command(*arguments, out=folder)
+    assert refused.status == 2 and "fickle.py has changed" in refused.err
+
+
+@pytest.mark.parametrize("name", ["comparison", "sweep", "grid", "dae-conv"])
+def test_a_finished_folder_of_0_2_0_shows_its_result_untouched(name, command, tmp_path):
+    unpack(tmp_path)
+    arguments = json.loads(Path("commands.json").read_text())[name]
+    before = snapshot(tmp_path / name)
+    shown = command(*arguments, out=tmp_path / name)
+    assert (shown.status, snapshot(tmp_path / name)) == (0, before)
+    assert "error" in shown.out
+    assert command(*arguments, "finetune.steps=31", out=tmp_path / name).status == 2
+
+
+def test_running_out_of_memory_is_unfinished_work_and_no_failure(command):
+    Path("mishap").write_text("import torch; raise torch.OutOfMemoryError('no room')")
+    arguments = ("sweep", *QUICK, *fickle(), "trials=1", "seeds=1", "workers=1")
+    stopped = command(*arguments)
+    assert stopped.status == 1 and "to go on" in stopped.err
+    assert command(*arguments, out=stopped.folder).status == 0
 
 
 def test_a_cell_is_never_a_formula(tmp_path):

@@ -81,6 +81,9 @@ def test_without_labels_the_squared_error_chooses(command):
     done = command("sweep", *BRIEF, *own, "family=ae")
     assert best(done.folder)["settings"] == {"layerwise.lr": 0.03}
     assert "validation squared error" in done.out
+    # That score would always choose the least noise.
+    default = command("sweep", *BRIEF, *own[:2], "family=dae", "trials=1", "seeds=1")
+    assert list(best(default.folder)["settings"]) == ["layerwise.lr"]
 
 
 def test_a_comparison_gives_every_arm_the_same_trials_then_runs_the_winners(command):
@@ -115,10 +118,10 @@ def test_a_control_searches_the_rate_of_its_blocks_beside_a_typed_range(command)
 @pytest.mark.parametrize("name", FAMILIES)
 def test_both_ends_of_a_default_space_are_valid_settings(name, digits):
     tunable = compose_sweep(Composer(CONFIGS / "sweep.yaml"), [f"family={name}"])[2]
-    assert "finetune.lr" in tunable.usual
+    assert "finetune.lr" in tunable.default
     for end in (0, -1):
         drawn = [
-            d.override(list(d.choices or (d.low, d.high))[end]) for d in tunable.usual.values()
+            d.override(list(d.choices or (d.low, d.high))[end]) for d in tunable.default.values()
         ]
         assert plan.resolve(tunable.configure(tuple(drawn)), digits).supervised_stage
 

@@ -7,7 +7,7 @@ from mishaps import STUDY, assert_same_study, fickle
 
 from pretrain.config.compose import CONFIGS, Composer
 from pretrain.config.study import WorkersConfig
-from pretrain.execution import resources as resources
+from pretrain.execution import resources
 from pretrain.execution.resources import Resources
 
 
@@ -47,15 +47,32 @@ def test_workers_divide_the_cores_or_the_gpus(workers, threads, gpus, expected, 
 
 
 def test_auto_starts_no_more_workers_than_the_memory_holds(monkeypatch):
-    monkeypatch.setattr(resources, "_free_bytes", lambda: 3 * resources.WORKER_BYTES)
-    assert Resources(settings(), 8, 1).room() == 3
-    assert Resources(settings("workers=8"), 8, 1).room() == 8
+    monkeypatch.setattr(resources, "free_bytes", lambda: 3 * resources.WORKER_BYTES)
+    assert Resources(settings(), 8, 1).fitting_workers() == 3
+    assert Resources(settings("workers=8"), 8, 1).fitting_workers() == 8
 
 
 def test_a_host_without_a_gpu_plans_for_nodes_that_have_one(digits):
     config = Composer(CONFIGS / "run.yaml").run([])
-    planned = Resources(settings("launcher=slurm", "slurm.gpus=1"), 1, 1).resolve(config, digits)
-    assert (planned.device, planned.precision, planned.net.block) == ("cuda", "auto", "conv")
+    planned = Resources(settings("launcher=slurm", "slurm.gpus=1"), 1, 1)
+    assert planned.check(config, digits).net.block == "conv"
+    assert (planned.assign(config).device, planned.assign(config).precision) == ("cuda", "auto")
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],
+)
+def test_the_limits_of_a_container_and_of_a_slurm_job_count(line, file, tmp_path, monkeypatch):
+    (tmp_path / "own").write_text(f"3:cpu:/job\n{line}\n")
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text(f"{5 * 2**20}\n")
+    monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(resources, "CGROUP_ROOT", tmp_path)
+    assert resources.free_bytes() == 5 * 2**20
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "2")
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
+    assert resources.free_bytes() == 4 * 2**20
 
 
 @pytest.mark.parametrize("launcher", ["workers=2", "hydra/launcher=joblib"])

@@ -7,7 +7,7 @@ import json
 import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -51,25 +51,11 @@ def _numbered(stem: Path) -> Path:
     return folder
 
 
-def file_lock(path: Path) -> filelock.BaseFileLock:
-    """A lock that the system frees when its process dies, or else one that is a file's presence.
-
-    Some cluster file systems have no `flock`.
-    """
-    lock = filelock.FileLock(path)
-    try:
-        with suppress(filelock.Timeout), lock.acquire(0):
-            pass
-    except NotImplementedError:
-        return filelock.SoftFileLock(path.with_suffix(".soft" + path.suffix))
-    return lock
-
-
 @contextmanager
 def locked(folder: Path, wait: float = -1) -> Iterator[None]:
     """Keep other processes out of `folder`, after waiting `wait` seconds for them, or for ever."""
     try:
-        lock = file_lock(folder / LOCK).acquire(wait)
+        lock = filelock.FileLock(folder / LOCK).acquire(wait)
     except filelock.Timeout as error:
         raise UserError(
             f"{folder} is in use by another process; wait for it, or choose another out"

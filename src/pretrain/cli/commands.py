@@ -1,152 +1,175 @@
-"""One function per kind of command: compose the settings, then import what does the work."""
+"""One function for each command: call the library, and print what comes back."""
 
-import gc
+import shlex
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from pretrain.config.compose import CONFIGS, Composer, key_of, to_yaml
-from pretrain.config.recipes import one_arm
-from pretrain.config.space import compose_sweep, split_space
-from pretrain.config.study import SweepConfig, WorkersConfig
+from pretrain import api
+from pretrain.cli.terminal import Terminal
+from pretrain.config.compose import CONFIGS, Composer, from_yaml, to_yaml
+from pretrain.config.request import Request
+from pretrain.config.space import split_space
+from pretrain.config.study import WorkersConfig
 from pretrain.config.use import UseConfig
-from pretrain.errors import UserError
-from pretrain.studies.arms import compose_study, with_lists
+from pretrain.errors import UserError, say
 
 
 def dispatch(options: Namespace) -> int:
-    command, overrides = options.command, options.overrides
-    primary = CONFIGS / f"{command if command in ('run', 'compare', 'sweep') else 'use'}.yaml"
-    composer = Composer(options.config or primary, options.config_dir)
-    keys = set(map(key_of, overrides))
-    if command == "report":
-        return _report(composer, overrides)
-    if command == "compare":
-        overrides = with_lists(overrides)
-    elif (
-        command in ("run", "sweep")
-        and "init" in keys
-        and not (options.config or keys & {"family", "stages", "experiment"})
-    ):
-        # The stack is pretrained already, so unless told otherwise it is only fine-tuned.
-        overrides = ["family=none", *overrides]
-    if options.config and command == "run":
-        # A saved config may be older than a key. The schema still refuses an unknown one.
-        overrides = [o if _is_group(o) or o[:1] in "+~" else f"++{o}" for o in overrides]
-    typed = overrides
-    if command in ("run", "sweep"):
-        overrides = one_arm(composer, typed, SweepConfig.model_fields if command == "sweep" else ())
-
+    """Carry out a parsed command line, and return its exit status."""
+    if options.command == "report":
+        return _report(options)
+    if options.command not in ("run", "compare", "sweep"):
+        return _use(options)
     if options.cfg:
-        return _show(composer, overrides, searches=command in ("compare", "sweep"))
-    if command == "compare":
-        return _compare(composer, overrides)
-    if command == "sweep":
-        return _sweep(composer, overrides, typed, options.config)
+        return _show_settings(options)
     if options.multirun:
-        return _grid(composer, overrides)
-    _run(composer, overrides) if command == "run" else _use(command, composer, overrides)
+        return _grid(options)
+    terminal = Terminal()
+    call = {"overrides": options.overrides, "config": options.config, "frontend": terminal}
+    result = getattr(api, options.command)(config_dir=options.config_dir, **call)
+    return {"run": _show_run, "compare": _show_comparison, "sweep": _show_sweep}[options.command](
+        result, terminal, options
+    )
+
+
+def _show_run(result: Any, terminal: Terminal, options: Namespace) -> int:
+    from pretrain.cli import console
+
+    console.show_run(result.record, result.config.score_on)
+    _show_files(result, terminal, result.record.notes)
     return 0
 
 
-@contextmanager
-def _importing() -> Iterator[None]:
-    """torch's modules live until exit, so searching them for garbage again and again is wasted."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():
-            gc.freeze()
-        gc.enable()
+def _show_comparison(result: Any, terminal: Terminal, options: Namespace) -> int:
+    from pretrain.cli import console
+
+    record = result.record
+    console.show_comparison(record)
+    console.show_blocks(result.blocks)
+    _show_files(result, terminal, record.remarks())
+    if record.chosen:
+        say("To predict new rows with the chosen model:")
+        say(f"  {_predict_command(result, options)}")
+    return 1 if record.failed else 0
 
 
-def _is_group(override: str) -> bool:
-    return (CONFIGS / key_of(override)).is_dir() or override.startswith(("hydra", "arm="))
+def _show_sweep(result: Any, terminal: Terminal, options: Namespace) -> int:
+    from pretrain.cli import console
 
-
-def _sets(override: str, section: type[WorkersConfig]) -> bool:
-    return key_of(override).split(".")[0] in section.model_fields
-
-
-def _show(composer: Composer, overrides: list[str], searches: bool) -> int:
-    fixed, own = split_space(overrides) if searches else (overrides, {})
-    values, search = composer.values_and_search(fixed)
-    search = {key: dimension.expression for key, dimension in own.items()} or search
-    print(to_yaml(values | {"search": search} if searches else values), end="")
+    sweep = result.record
+    console.show_sweep(sweep.trials, sweep.winner, sweep.about)
+    console.show_blocks(sweep.blocks)
+    _show_files(result, terminal, (trial["problem"] for trial in sweep.trials))
     return 0
 
 
-def _compare(composer: Composer, overrides: list[str]) -> int:
-    study, arms = compose_study(composer, overrides)
-    with _importing():
-        from pretrain.studies.compare import run_study
-
-    return run_study(study, arms)
-
-
-def _sweep(composer: Composer, overrides: list[str], typed: list[str], file: Path | None) -> int:
-    sweep, base, tunable = compose_sweep(composer, overrides)
-    if file:
-        raise UserError("sweep takes no --config; put the settings in an experiment file")
-    command = ["pretrain", "run", *(f"--config-dir={folder}" for folder in composer.folders)]
-    command += [
-        override
-        for override in split_space(typed)[0]
-        if not (_sets(override, SweepConfig) or key_of(override) in ("out", "threads", "search"))
-    ]
-    with _importing():
-        from pretrain.studies.sweep import run_sweep
-
-    return run_sweep(sweep, base, tunable, command)
+def _show_files(result: Any, terminal: Terminal, told: Iterable[str]) -> None:
+    """`told` are the problems that have been printed already."""
+    terminal.warned.update(filter(None, told))
+    terminal.warn(result.warnings)
+    say(f"Saved in {result.folder}")
+    if result.report:
+        say(f"Report: {result.report}")
 
 
-def _grid(composer: Composer, overrides: list[str]) -> int:
-    placing = [override for override in overrides if _sets(override, WorkersConfig)]
-    grid = composer.grid([override for override in overrides if override not in placing])
+def _predict_command(result: Any, options: Namespace) -> str:
+    """It runs as printed, on the user's own file, whose unlabelled rows may be the new ones."""
+    arguments = [f"--config-dir={folder}" for folder in options.config_dir]
+    arguments += [f"model={result.folder}", f"data.path={result.config.data.path or 'NEW_ROWS'}"]
+    modules = _own_modules(result.folder)
+    if modules:
+        arguments.append(f"imports=[{','.join(modules)}]")
+    return shlex.join(["pretrain", "predict", *arguments])
+
+
+def _own_modules(study: Path) -> list[str]:
+    """The user's modules that the chosen model needs, and that `predict` must be told to trust."""
+    from pretrain.storage.run_folder import BEST, CONFIG
+
+    config = from_yaml(study / BEST / CONFIG)
+    modules = {
+        name.rpartition(".")[0] for name in (config["family"]["_target_"], config["net"]["block"])
+    }
+    return sorted(name for name in modules if name and not name.startswith("pretrain."))
+
+
+def _request(options: Namespace) -> Request:
+    return Request.of(options.command, options.overrides, options.config, options.config_dir)
+
+
+def _show_settings(options: Namespace) -> int:
+    request = _request(options)
+    if options.command == "run":
+        print(to_yaml(request.composer.values(request.overrides)), end="")
+        return 0
+    fixed, typed_space = split_space(request.overrides)
+    values, search = request.composer.values_and_search(fixed)
+    search = {key: dimension.expression for key, dimension in typed_space.items()} or search
+    print(to_yaml(values | {"search": search}), end="")
+    return 0
+
+
+def _grid(options: Namespace) -> int:
+    request = _request(options)
+    placing = request.worker_overrides
+    grid = request.composer.grid([o for o in request.overrides if o not in placing])
     if grid.launcher and placing:
         raise UserError(f"{placing[0]} does not go with hydra/launcher; use hydra.launcher keys")
     # One at a time unless told otherwise, so that a job has the threads of the same run alone.
-    usual = [] if "launcher=slurm" in placing else ["workers=1"]
-    where = WorkersConfig.parse(Composer(CONFIGS / "workers.yaml").values([*usual, *placing]))
-    with _importing():
-        from pretrain.studies.grid import run_grid
+    default = [] if "launcher=slurm" in placing else ["workers=1"]
+    where = WorkersConfig.parse(Composer(CONFIGS / "workers.yaml").values([*default, *placing]))
 
-    return run_grid(composer, grid, where)
+    from pretrain.cli import console
+    from pretrain.studies.grid import run_grid
+
+    terminal = Terminal()
+    folder, rows, blocks = run_grid(request.composer, grid, where, request.keys, terminal)
+    console.show_grid(rows)
+    console.show_blocks(blocks)
+    say(f"Saved in {folder}")
+    if grid.values[0].get("report", True):
+        terminal.warned.update(row["problem"] for row in rows if row.get("problem"))
+        _write_report(folder, terminal, [])
+    statuses = {row["status"] for row in rows}
+    if "failed" in statuses:
+        return 1
+    return 2 if "refused" in statuses else 0
 
 
-def _run(composer: Composer, overrides: list[str]) -> None:
-    if placing := [override for override in overrides if _sets(override, WorkersConfig)]:
-        raise UserError(f"{key_of(placing[0])} goes with run -m, compare and sweep")
-    config = composer.run(overrides)
-    with _importing():
-        from pretrain.studies.single import run_once
-
-    run_once(config)
-
-
-def _report(composer: Composer, arguments: list[str]) -> int:
-    named = [argument for argument in arguments if argument.startswith("imports=")]
+def _report(options: Namespace) -> int:
+    named = [argument for argument in options.overrides if argument.startswith("imports=")]
     imports = [name for text in named for name in text.partition("=")[2].strip("[]").split(",")]
-    if len(arguments := [argument for argument in arguments if argument not in named]) != 1:
+    paths = [argument for argument in options.overrides if argument not in named]
+    if len(paths) != 1:
         raise UserError("report takes one folder, as in: pretrain report outputs/houses")
-    if not (folder := Path(arguments[0]).expanduser().absolute()).is_dir():
+    folder = Path(paths[0]).expanduser().absolute()
+    if not folder.is_dir():
         raise UserError(f"{folder} is not a folder; give the out of an earlier command")
-    composer.extend_path()
-    with _importing():
-        from pretrain.cli.console import show_report
-
-    show_report(folder, imports=imports)
+    Composer(CONFIGS / "use.yaml", options.config_dir).extend_path()
+    _write_report(folder, Terminal(), imports)
     return 0
 
 
-def _use(command: str, composer: Composer, overrides: list[str]) -> None:
-    values = composer.values(overrides)
-    if not values["model"]:
-        raise UserError(f"{command} needs model=RUN, the folder of a finished run")
-    config = UseConfig.parse(values)
-    with _importing():
-        from pretrain.cli.use import use
+def _write_report(folder: Path, terminal: Terminal, imports: list[str]) -> None:
+    from pretrain.reports.page import PAGE, write_report
 
-    use(command, config)
+    terminal.warn(write_report(folder, None, imports))
+    say(f"Report: {folder / PAGE}")
+
+
+def _use(options: Namespace) -> int:
+    composer = Composer(options.config or CONFIGS / "use.yaml", options.config_dir)
+    values = composer.values(options.overrides)
+    if options.cfg:
+        print(to_yaml(values), end="")
+        return 0
+    if not values["model"]:
+        raise UserError(f"{options.command} needs model=RUN, the folder of a finished run")
+    config = UseConfig.parse(values)
+
+    from pretrain.cli.use import use
+
+    use(options.command, config)
+    return 0

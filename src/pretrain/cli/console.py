@@ -1,65 +1,38 @@
 """Results in the terminal. Names and paths are printed as text, never as markup."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from pretrain.config.run import RunConfig
-from pretrain.data.dataset import Dataset
 from pretrain.errors import printable, say
+from pretrain.storage.record import RunRecord
 from pretrain.studies.judging import SummaryRow
 from pretrain.studies.measures import MEASURES, familiar_measure
-from pretrain.studies.reading import network_name
 from pretrain.studies.record import ComparisonRecord
-from pretrain.studies.summary import Row
-from pretrain.studies.wording import counted, number
-from pretrain.training.stage_id import StageId
+from pretrain.studies.wording import number
 
 # A log file has no width, and a table there must not be folded to fit one.
 UNLIMITED_WIDTH = 400
 SHOWN_TRIALS = 4
-REPORT = "report.html"
 PERCENTAGES = {"error", "balanced_accuracy", "majority_error"}
 SHORT_NAMES = {"balanced_error": "bal. error", "brier": "Brier", "mae": "MAE"}
 TEXT_COLUMNS = {"arm", "control", "verdict", "settings", "status"}
 
 
-def show_setting(config: RunConfig, data: Dataset) -> None:
-    shape = "×".join(map(str, data.preprocessing.shape))
-    target = f", {len(data.classes)} classes" if data.classes else ""
-    say(
-        f"{data.name}: {len(data.train.rows):,} training and {len(data.test.rows):,} "
-        f"{config.score_on} rows of {shape}{target}"
-    )
-    for note in data.notes:
-        say(f"  {note}")
-    say(
-        f"{network_name(config.model_dump())}, {config.device}, {config.precision}, "
-        f"{counted(int(config.threads), 'thread')}"
-    )
-
-
-def notes(result: Mapping[str, Any]) -> list[str]:
-    stages = result.get("stages", [])
-    return [f"{StageId(s['stage'], s['block'])}: {note}" for s in stages for note in s["notes"]]
-
-
-def show_run(result: Mapping[str, Any], score_on: str) -> None:
-    for stage in result["stages"]:
-        held_out = f"; held out: {_scores(stage['held_out'])}" if stage["held_out"] else ""
-        place = StageId(stage["stage"], stage["block"])
-        cost = f"{stage['steps']:,} steps in {stage['seconds']:.1f} s"
-        cost = f"from the cache, saving {cost}" if stage.get("cached") else cost
-        say(f"{place}: {cost}{held_out}")
-    for note in notes(result):
+def show_run(record: RunRecord, score_on: str) -> None:
+    for stage in record.stages:
+        held_out = f"; held out: {_scores(stage.held_out)}" if stage.held_out else ""
+        cost = f"{stage.steps:,} steps in {stage.seconds:.1f} s"
+        cost = f"from the cache, saving {cost}" if stage.cached else cost
+        say(f"{stage.name}: {cost}{held_out}")
+    for note in record.notes:
         say(f"Note: {note}")
-    if scores := _scores(result.get(score_on, {})):
-        say(f"With {result['labels']:,} labels, {score_on} {scores}")
+    if record.scores:
+        say(f"With {record.labels:,} labels, {score_on} {_scores(record.scores)}")
 
 
 def show_grid(rows: Sequence[Mapping[str, Any]]) -> None:
@@ -70,47 +43,7 @@ def show_grid(rows: Sequence[Mapping[str, Any]]) -> None:
             say(f"Job {row['job']} {row['status']}: {row['problem']}")
 
 
-def show_comparison(
-    rows: Sequence[Row],
-    measure: str,
-    remarks: Mapping[tuple[str, str], int],
-    verdict: Sequence[str],
-) -> None:
-    def cells(row: Row) -> dict[str, str]:
-        gain, low, high = (number(v, "+", row.mean) for v in (row.gain, row.ci_low, row.ci_high))
-        spread = f" ± {number(row.sd, like=row.mean)}" * (row.sd is not None)
-        return {
-            "labels": str(row.labels),
-            "arm": row.arm,
-            measure: number(row.mean) + spread,
-            "bal. acc.": number(row.balanced_accuracy),
-            "parameters": f"{row.parameters:,}" if row.parameters else "",
-            "control": row.control or "",
-            "gain": gain,
-            "95% interval": f"{low} to {high}" if low else "",
-            "verdict": row.verdict or f"({row.kind})",
-        }
-
-    lines = [cells(row) for row in rows]
-    columns = [name for name in lines[0] if any(line[name] for line in lines)]
-    for name in ("control", "parameters"):
-        if len({line[name] for line in lines} - {""}) == 1:
-            columns.remove(name)
-    # Better fewer columns than figures folded over two lines; summary.csv has them all.
-    widths = {name: 2 + max(len(name), *(len(line[name]) for line in lines)) for name in columns}
-    for name in ("bal. acc.", "parameters", "95% interval"):
-        if name in columns and sum(map(widths.__getitem__, columns)) - 2 > _console().width:
-            columns.remove(name)
-    _table(columns, ([line[name] for name in columns] for line in lines), sections=True)
-    for (arm, remark), count in remarks.items():
-        say(f"{arm} ({count} run{'s' * (count > 1)}): {remark}")
-    if remarks:
-        say("")
-    for paragraph in verdict:
-        _console().print(printable(paragraph), end="\n\n")
-
-
-def show_result(record: ComparisonRecord) -> None:
+def show_comparison(record: ComparisonRecord) -> None:
     """A comparison's table, its failures and notes, and its verdict."""
     lines = [_result_cells(row, record) for row in record.rows]
     columns = [name for name in lines[0] if any(line[name] for line in lines)]
@@ -123,7 +56,8 @@ def show_result(record: ComparisonRecord) -> None:
         if name in columns and sum(widths[column] for column in columns) - 2 > _console().width:
             columns.remove(name)
     _table(columns, ([line[name] for name in columns] for line in lines), sections=True)
-    if remarks := record.remarks():
+    remarks = record.remarks()
+    if remarks:
         for remark in (*remarks, ""):
             say(remark)
     for paragraph in record.paragraphs:
@@ -159,18 +93,8 @@ def _result_cells(row: SummaryRow, record: ComparisonRecord) -> dict[str, str]:
     }
 
 
-def show_spending(tuning: Dataset, *budgets: int) -> None:
-    if not any(budgets):
-        say(f"Trials are scored on {len(tuning.test.rows):,} validation rows")
-        return
-    say(
-        f"Trials are scored on {len(tuning.scored.rows):,} validation labels, beside the "
-        f"{' or '.join(f'{budget:,}' for budget in budgets)} that each trains on"
-    )
-
-
 def show_sweep(
-    rows: Sequence[Mapping[str, Any]], best: Mapping[str, Any], about: Mapping[str, str], asked: int
+    rows: Sequence[Mapping[str, Any]], best: Mapping[str, Any], about: Mapping[str, Any]
 ) -> None:
     measure, keys = about["measure"], list(best["settings"])
     done = sorted((row for row in rows if row["status"] == "done"), key=lambda row: row["score"])
@@ -181,7 +105,8 @@ def show_sweep(
     _table(["settings", *(f"trial {row['trial']}" for row in shown)], lines)
     counts = Counter(row["status"] for row in rows)
     tally = ", ".join(f"{counts[s]} {s}" for s in ("done", "pruned", "failed") if counts[s])
-    say(f"Trials: {tally}" + "; the space has no other settings" * (len(rows) < asked))
+    exhausted = "; the space has no other settings" if len(rows) < about["trials"] else ""
+    say(f"Trials: {tally}{exhausted}")
     for problem, count in Counter(row["problem"] for row in rows if row["problem"]).items():
         say(f"{count} failed: {problem}")
     tested = f", with test {_scores(best['test'])}" if best.get("test") else ""
@@ -193,28 +118,6 @@ def show_blocks(blocks: Mapping[bool, int]) -> None:
     """`blocks` counts pretrained blocks by whether they came from the cache."""
     if blocks:
         say(f"Pretrained blocks: {blocks[False]:,} trained, {blocks[True]:,} from the cache")
-
-
-def show_saved(folder: Path) -> None:
-    say(f"Saved in {folder}")
-
-
-def show_report(
-    folder: Path,
-    told: Collection[str] = (),
-    data: Dataset | None = None,
-    imports: Sequence[str] = (),
-    unchanged: bool = False,
-) -> None:
-    """Write the report, and print those of its warnings that repeat nothing in `told`."""
-    if not (unchanged and (folder / REPORT).exists()):
-        # Here, so that report=false does not pay for importing matplotlib.
-        from pretrain.reports.page import write_report
-
-        for warning in write_report(folder, data, imports):
-            if not any(text and text in warning for text in told):
-                say(f"Warning: {warning}")
-    say(f"Report: {folder / REPORT}")
 
 
 def _console() -> Console:
@@ -244,7 +147,7 @@ def _cell(value: object) -> str:
 
 def _scores(scores: Mapping[str, float]) -> str:
     return ", ".join(
-        f"{name.replace('_', ' ')} {_cell(value)}{'%' * (name in PERCENTAGES)}"
+        f"{name.replace('_', ' ')} {_cell(value)}{'%' if name in PERCENTAGES else ''}"
         for name, value in scores.items()
         if name != "rows"
     )

@@ -8,17 +8,17 @@ from typing import Self
 from rich import progress as bars
 from rich.console import Console
 
-from pretrain.errors import printable
+from pretrain.errors import printable, say
+from pretrain.execution.work import Progress
 from pretrain.training.job import Callback
 from pretrain.training.stage_id import StageId
 
 REFRESH_SECONDS = 0.2
 
 
-class Progress:
-    """Of `total` units of work, an estimate that may be changed on the way."""
-
-    def __init__(self, total: float = 0) -> None:
+class TerminalProgress(Progress):
+    def __init__(self) -> None:
+        super().__init__()
         self.console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self.bars = bars.Progress(
             bars.TextColumn("{task.description}", markup=False),
@@ -31,8 +31,8 @@ class Progress:
             auto_refresh=False,
             disable=not self.console.is_terminal,
         )
-        self.whole = self.bars.add_task("", total=total or None, detail="")
-        self.total, self.finished, self.done = total, 0.0, 0.0
+        self.whole = self.bars.add_task("", total=None, detail="")
+        self.done = 0.0
         self.began = self.shown = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -44,7 +44,6 @@ class Progress:
             self.bars.stop()
 
     def advance(self, partial: float) -> None:
-        """`partial` is the work done on pieces that are not finished yet."""
         self.done = max(self.done, self.finished + partial)
         if time.monotonic() - self.shown > REFRESH_SECONDS:
             self.shown = time.monotonic()
@@ -53,10 +52,12 @@ class Progress:
             )
 
     def finish(self, work: float, text: str) -> None:
-        self.finished += work
         self.bars.update(self.whole, description=printable(text)[-40:])
-        self.advance(0)
+        super().finish(work, text)
         self._log(text)
+
+    def tell(self, text: str) -> None:
+        say(text)
 
     def _left(self) -> str:
         if not self.done:
@@ -69,25 +70,28 @@ class Progress:
             self.console.print(f"{printable(text)} ({self._left()})", soft_wrap=True)
 
 
-class RunProgress(Progress, Callback):
+class RunProgress(TerminalProgress, Callback):
     """Of one run's steps, with a second bar for the stage and its losses."""
 
     def __init__(self, steps: int) -> None:
-        super().__init__(steps)
-        self.stage = self.bars.add_task("", detail="", visible=False)
+        super().__init__()
+        self.expect(steps)
+        self.stage_bar = self.bars.add_task("", detail="", visible=False)
         self.stage_step = self.stage_steps = 0
 
-    def begin(self, place: StageId, steps: int) -> None:
+    def begin(self, stage: StageId, steps: int) -> None:
         # Early stopping may have left steps of the previous stage untaken.
-        self.total -= self.stage_steps - self.stage_step
+        self.expect(self.stage_step - self.stage_steps)
         self.finished += self.stage_step
         self.stage_step, self.stage_steps = 0, steps
-        self.bars.reset(self.stage, total=steps, description=str(place), visible=True, detail="")
+        self.bars.reset(
+            self.stage_bar, total=steps, description=str(stage), visible=True, detail=""
+        )
 
-    def record(self, place: StageId, step: int, values: dict[str, float]) -> None:
+    def record(self, stage: StageId, step: int, values: dict[str, float]) -> None:
         self.stage_step = step
         detail = "  ".join(f"{name} {value:.4g}" for name, value in values.items())
-        self.bars.update(self.stage, completed=step, detail=detail)
+        self.bars.update(self.stage_bar, completed=step, detail=detail)
         self.advance(step)
-        if step == self.stage_steps:
-            self._log(f"{place}: {detail}")
+        if step == self.stage_steps and detail:
+            self._log(f"{stage}: {detail}")

@@ -2,6 +2,8 @@
 
 import csv
 import difflib
+import itertools
+import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +24,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from pretrain.config.run import RunConfig
-from pretrain.config.study import WorkersConfig
+from pretrain.config.study import MAX_JOBS, WorkersConfig
 from pretrain.errors import UserError
 
 Own = TypeVar("Own", bound=WorkersConfig)
@@ -33,7 +35,7 @@ CONFIGS = (
     _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
 )
 # Values that are the user's own text, where Hydra's grammar would trip on a comma or a bracket.
-TEXT_KEYS = {"out", "init", "model", "cache_dir"} | {
+TEXT_KEYS = {"out", "init", "model", "cache_dir", "backbone_baseline"} | {
     f"data.{key}"
     for key in (
         "root",
@@ -46,6 +48,7 @@ TEXT_KEYS = {"out", "init", "model", "cache_dir"} | {
         "unlabelled",
         "text",
         "backbone",
+        "label_file",
     )
 }
 # Lists of column names: a,b or [a,b], with quotes around a name that holds a comma.
@@ -59,6 +62,10 @@ def key_of(override: str) -> str:
 def escape(text: str) -> str:
     """Keep OmegaConf from reading `${` as an interpolation."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def _unescape(text: str) -> str:
+    return re.sub(r"(\\*)\1\\\$\{", r"\1${", text)
 
 
 def quote(text: str) -> str:
@@ -125,6 +132,11 @@ class Composer:
         with self.session(overrides) as arguments:
             return plain(hydra.compose(self.primary.name, arguments))
 
+    def family_keys(self, overrides: Sequence[str]) -> set[str]:
+        """The keys under `family`, also those that still need a value."""
+        with self.session(overrides) as arguments:
+            return set(map(str, hydra.compose(self.primary.name, arguments).family))
+
     def run(self, overrides: Sequence[str]) -> RunConfig:
         return RunConfig.parse(self.values(overrides))
 
@@ -137,6 +149,9 @@ class Composer:
             parsed = OverridesParser.create(running.config_loader).parse_overrides(
                 in_files + arguments
             )
+            count = math.prod(_value_count(override) for override in parsed)
+            if count > MAX_JOBS:
+                raise UserError(f"the grid has over {MAX_JOBS:,} jobs; give fewer values, or sweep")
             jobs = [job for batch in BasicSweeper.split_arguments(parsed, None) for job in batch]
             values = [plain(hydra.compose(self.primary.name, job))[0] for job in jobs]
             if not jobs:
@@ -168,6 +183,13 @@ class Composer:
             advice = f"did you mean {close[0]}?" if close else "--cfg lists the keys"
             return f"unknown key {found[1]}; {advice}"
         return message.partition(" full_key:")[0]
+
+
+def _value_count(override: Override) -> int:
+    """How many values a key of a grid takes, counted no further than the limit."""
+    if not override.is_discrete_sweep():
+        return 1
+    return sum(1 for _ in itertools.islice(override.sweep_iterator(), MAX_JOBS + 1))
 
 
 def plain(config: DictConfig) -> tuple[dict[str, Any], dict[str, str]]:
@@ -202,11 +224,26 @@ def split_study(values: Mapping[str, Any], kind: type[Own]) -> tuple[Own, RunCon
 
 
 def from_yaml(path: Path) -> Any:
-    """The values that `to_yaml` wrote."""
+    """The values that `to_yaml` wrote. The file is only data: nothing in it is expanded."""
+    content = path.read_bytes()
     try:
-        return OmegaConf.to_container(OmegaConf.load(path), resolve=True)
-    except (OmegaConfBaseException, yaml.YAMLError) as error:
+        # A few nested aliases can stand for billions of values.
+        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(content, _Loader)):
+            raise UserError(f"{path} has YAML aliases, which pretrain never writes; remove them")
+        return _map_text(yaml.load(content, _Loader), _unescape)
+    except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{path} is damaged") from error
+
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def _map_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 class _Dumper(yaml.SafeDumper):
@@ -220,23 +257,16 @@ _Dumper.add_implicit_resolver(
 
 def to_yaml(values: Mapping[str, Any]) -> str:
     """YAML from which Hydra composes the same values again."""
-
-    def escaped(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: escaped(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [escaped(item) for item in value]
-        return escape(value) if isinstance(value, str) else value
-
-    return yaml.dump(escaped(values), Dumper=_Dumper, allow_unicode=True, sort_keys=False)
+    escaped = _map_text(values, escape)
+    return yaml.dump(escaped, Dumper=_Dumper, allow_unicode=True, sort_keys=False)
 
 
 def _protect(override: str) -> str:
     key, equals, value = override.partition("=")
     quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    if key in TEXT_KEYS and equals and not quoted and value != "null":
+    if key_of(key) in TEXT_KEYS and equals and not quoted and value != "null":
         return f"{key}={quote(value)}"
-    if key in NAME_LISTS and equals:
+    if key_of(key) in NAME_LISTS and equals:
         listed = value[1:-1] if value.startswith("[") and value.endswith("]") else value
         mark = "'" if re.search(r"(^|, *)'", listed) else '"'
         names = next(csv.reader([listed], quotechar=mark, skipinitialspace=True), [])

@@ -21,6 +21,8 @@ Budget = PositiveInt | Literal["all"]
 
 # Keys that change no result, and so may differ between a run and its resumption.
 INCIDENTAL = ("out", "cache", "cache_dir", "cache_gb", "report", "asked")
+# The `data.name` of a run whose data was given in Python.
+IN_MEMORY = "in_memory"
 # Keys whose `auto` depends on the machine.
 HARDWARE = ("device", "precision", "graphs", "threads")
 
@@ -79,6 +81,10 @@ class RunConfig(ModelConfig):
     def essentials(self) -> dict[str, Any]:
         """The settings that decide the result, without those that say where things go."""
         return self.model_dump(mode="json", by_alias=True, exclude=set(INCIDENTAL))
+
+    def settings_on_any_device(self) -> dict[str, Any]:
+        """What a resumed study must repeat, on whichever device it goes on."""
+        return {k: v for k, v in self.essentials().items() if k == "threads" or k not in HARDWARE}
 
     @property
     def pretraining_stages(self) -> list[StageName]:

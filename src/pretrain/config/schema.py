@@ -34,6 +34,10 @@ class Section(BaseModel):
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
+    def fill(self, **defaults: Any) -> Self:
+        """A copy in which each of the given keys that is `auto` has its default."""
+        return self.but(**{k: value for k, value in defaults.items() if getattr(self, k) == "auto"})
+
 
 def _explain(error: ValidationError, values: Mapping[str, Any], under: str) -> str:
     problems = error.errors()

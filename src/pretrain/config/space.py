@@ -60,10 +60,10 @@ class Tunable:
 
     # From a trial's overrides.
     configure: Callable[[tuple[str, ...]], RunConfig]
-    usual: Space
-    # From the command line; it replaces `usual`.
+    default: Space
+    # From the command line; it replaces `default`.
     own: Space
-    # Keys of `usual` that are searched beside `own` all the same.
+    # Keys of `default` that are searched beside `own` all the same.
     kept: Collection[str] = ()
 
 

@@ -7,6 +7,11 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from pretrain.config.run import Budget
 from pretrain.config.schema import Auto, OneOrMore, Section, Text
 
+MAX_SEEDS = 1000
+MAX_FOLDS = 100
+# Of a grid, and the trials of a search.
+MAX_JOBS = 10_000
+
 
 class SlurmConfig(Section):
     partition: Text | None
@@ -27,28 +32,45 @@ class WorkersConfig(Section):
     slurm: SlurmConfig
 
 
-class SweepConfig(WorkersConfig):
-    trials: PositiveInt
-    seeds: PositiveInt
+class ScoringConfig(WorkersConfig):
+    """The keys that `compare` and `sweep` share."""
+
+    seeds: Annotated[int, Field(gt=0, le=MAX_SEEDS)]
+    folds: Literal[0] | Annotated[int, Field(ge=2, le=MAX_FOLDS)] | Auto
+    measure: Literal["auto", "error", "balanced_error", "brier", "mae", "rmse"]
     generation: PositiveInt
+
+
+class SweepConfig(ScoringConfig):
+    trials: Annotated[int, Field(gt=0, le=MAX_JOBS)]
+
+
+class KindDefaults(Section):
+    """What a comparison tries on one kind of data, unless it is told otherwise."""
+
+    families: list[str]
+    self_training: bool = False
+    # Overrides that put a family's arm on the network where it does best.
+    networks: dict[str, list[str]] = Field(default_factory=dict)
 
 
 class ArmsConfig(Section):
     arms: dict[str, Annotated[list[str], OneOrMore]]
 
 
-class StudyConfig(WorkersConfig, ArmsConfig):
+class StudyConfig(ScoringConfig, ArmsConfig):
     """The keys that `compare` adds to those of a run."""
 
     families: Auto | Annotated[list[str], OneOrMore]
-    default_families: list[str]
+    by_kind: dict[str, KindDefaults]
     labels: Auto | Annotated[list[Budget], OneOrMore, Field(min_length=1)]
     control: str
-    seeds: PositiveInt
     baselines: bool
+    self_training: bool | Auto
+    self_training_overrides: list[str]
+    backbone_baseline: Text | None
     time_matched: bool
-    trials: NonNegativeInt
-    generation: PositiveInt
+    trials: Annotated[int, Field(ge=0, le=MAX_JOBS)]
 
 
 # Runs are compared row by row and seed by seed, so no arm or trial may have its own of these.

@@ -1,13 +1,14 @@
-"""How a study divides the hardware: how many jobs go at once, on how many threads, on what."""
+"""How a study divides the hardware: how many workers, on how many threads and which GPUs."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import joblib
+import numpy as np
 import psutil
 import torch
 from torch import nn
@@ -16,12 +17,11 @@ from pretrain.config.run import RunConfig
 from pretrain.config.study import WorkersConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import UserError
-from pretrain.training import plan
+from pretrain.training.plan import BYTES_PER_PARAMETER, Plan, resolve
 
-# What a worker needs besides its model: torch itself, activations and stored codes.
+# What a worker needs besides its model and its data: torch itself, activations and stored codes.
 WORKER_BYTES = 2**30
-# The keys whose `auto` depends on the device.
-DEVICE_KEYS = ("device", "precision", "graphs")
+OWN_CGROUPS, CGROUP_ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Resources:
     settings: WorkersConfig
     workers: int
     threads: int
-    # The visible GPUs that local workers take in turn.
+    # The visible GPUs, which local workers take in turn.
     gpus: tuple[str, ...] = ()
 
     @classmethod
@@ -56,33 +56,27 @@ class Resources:
     def remote(self) -> bool:
         return self.settings.launcher == "slurm"
 
-    def place(self, config: RunConfig) -> RunConfig:
+    def assign(self, config: RunConfig) -> RunConfig:
+        """Give a run its threads, and on Slurm its kind of device. Its worker resolves the rest."""
         if self.remote and config.device == "auto":
             config = config.but(device="cuda" if self.settings.slurm.gpus else "cpu")
         return config.but(threads=self.threads) if config.threads == "auto" else config
 
-    def resolve(self, config: RunConfig, data: Dataset) -> RunConfig:
-        """What depends on a GPU that this machine may not have is left for the job to resolve."""
-        config = self.place(config)
-        if not self.remote or config.device == "cpu":
-            return plan.resolve(config, data)
-        on_cpu = plan.resolve(
-            config.but(**dict.fromkeys(DEVICE_KEYS, "auto") | {"device": "cpu"}), data
-        )
-        return on_cpu.but(**{key: getattr(config, key) for key in DEVICE_KEYS})
+    def check(self, config: RunConfig, data: Dataset) -> Plan:
+        """Resolve a run here, to refuse bad settings early. A login node may have no GPU."""
+        config = self.assign(config)
+        return resolve(config.but(device="cpu") if self.remote else config, data)
 
-    def identity(self, config: RunConfig) -> dict[str, Any]:
-        """The unresolved settings that a resumed study must repeat, wherever it then runs."""
-        settings = self.place(config).essentials()
-        return {key: value for key, value in settings.items() if key not in DEVICE_KEYS}
-
-    def room(self, models: Iterable[nn.Module] = ()) -> int:
-        """How many workers may train the largest of `models`; `auto` keeps within the memory."""
-        if self.settings.workers != "auto" or self.workers == 1:
+    def fitting_workers(self, models: Iterable[nn.Module] = (), data: Dataset | None = None) -> int:
+        """How many workers to start. `auto` keeps their models and data within the free memory."""
+        if self.settings.workers != "auto":
             return self.workers
-        largest = max((sum(p.numel() for p in model.parameters()) for model in models), default=0)
-        each = WORKER_BYTES + largest * plan.BYTES_PER_PARAMETER
-        return max(1, min(self.workers, _free_bytes() // each))
+        parameters = max((sum(p.numel() for p in m.parameters()) for m in models), default=0)
+        # A mapped file is paged in and out by the system, and takes no memory of a worker's own.
+        values = [] if data is None else [data.pool.values, data.test.rows.values]
+        data_bytes = sum(part.nbytes for part in values if not isinstance(part, np.memmap))
+        each = WORKER_BYTES + parameters * BYTES_PER_PARAMETER + data_bytes
+        return max(1, min(self.workers, free_bytes() // each))
 
 
 def _visible_gpus() -> tuple[str, ...]:
@@ -91,9 +85,28 @@ def _visible_gpus() -> tuple[str, ...]:
     return tuple(named.split(",")[:count] if named else map(str, range(count)))
 
 
-def _free_bytes() -> int:
-    free = psutil.virtual_memory().available
-    # A container's limit, which reads "max" where there is none.
-    with suppress(OSError, ValueError):
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return free
+def free_bytes() -> int:
+    """The machine's free memory, or less under the limit of a container or a Slurm job."""
+    return min(psutil.virtual_memory().available, *_slurm_limits(), *_cgroup_limits(), 2**63)
+
+
+def _slurm_limits() -> Iterator[int]:
+    """A cluster may enforce these without cgroups. Slurm gives megabytes, and 0 for no limit."""
+    per_node, per_core = (int(os.environ.get(f"SLURM_MEM_PER_{x}") or 0) for x in ("NODE", "CPU"))
+    for megabytes in (per_node, per_core * int(os.environ.get("SLURM_CPUS_ON_NODE") or 1)):
+        if megabytes:
+            yield megabytes * 2**20
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """The memory limits of this process's control groups and their parents, in both versions."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers:
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            # The file reads "max" where there is no limit.
+            with suppress(OSError, ValueError):
+                yield int((CGROUP_ROOT / controllers / folder / name).read_text())

@@ -9,9 +9,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import safetensors.torch
+from filelock import FileLock
 
 from pretrain.config.run import RunConfig
-from pretrain.folders import file_lock, write
+from pretrain.data.backbones import features
+from pretrain.folders import write
 from pretrain.training.store import SavedState, StageStore, serialise
 
 STAGE, CHECKPOINT = ".stage", ".checkpoint"
@@ -39,7 +41,7 @@ class StageCache(StageStore):
                 with suppress(OSError):
                     # Private, because weights reveal something of the data behind them.
                     self.shared.mkdir(mode=0o700, parents=True, exist_ok=True)
-                    held.enter_context(file_lock(_path(self.shared, key, ".lock")))
+                    held.enter_context(FileLock(_path(self.shared, key, ".lock")))
             yield
 
     def own_stage(self, key: str) -> SavedState | None:
@@ -112,7 +114,8 @@ def _evict(folder: Path, room: float) -> None:
             if time.time() - path.stat().st_mtime > ABANDONED_SECONDS:
                 path.unlink()
     entries = []
-    for path in folder.glob(f"{'[0-9a-f]' * KEY_LENGTH}*{STAGE}"):
+    named = folder.glob("[0-9a-f]" * KEY_LENGTH + "*")
+    for path in (path for path in named if path.suffix in (STAGE, features.ENDING)):
         with suppress(FileNotFoundError):
             entries.append((path.stat(), path))
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):

@@ -134,7 +134,7 @@ def record_of(fit: Fit) -> RunRecord:
         seconds=seconds,
         parameters=sum(parameter.numel() for parameter in fit.pretrained.stack.parameters()),
         stages=stages,
-        warnings=list(getattr(fit.data, "warnings", [])),
+        warnings=list(fit.data.warnings),
         seed=plan.seed,
         device=plan.device,
         precision=plan.precision,
@@ -147,7 +147,7 @@ def reference_of(fit: Fit) -> dict[str, Tensor]:
     """What is kept of the training rows: their outlier scores, codes and fingerprints."""
     if fit.pretrained not in _references:
         with configured(fit.plan):
-            _references[fit.pretrained] = build_reference(fit.pretrained, fit.data.train.rows)
+            _references[fit.pretrained] = build_reference(fit.pretrained, fit.data.pool)
     return _references[fit.pretrained] | {"fingerprints": torch.from_numpy(fit.data.fingerprints)}
 
 

@@ -1,104 +1,167 @@
-"""`pretrain compare`: every arm at every label budget under every seed, then the summary."""
+"""`compare`: every arm at every label budget under every seed, then the verdict and the model."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from pretrain.cli import console
-from pretrain.config.compose import to_yaml
+from pretrain.config.compose import from_yaml
 from pretrain.config.run import RunConfig
-from pretrain.config.study import StudyConfig, WorkersConfig
-from pretrain.data.dataset import Dataset
-from pretrain.errors import UserError
+from pretrain.errors import RunFailed
 from pretrain.execution.resources import Resources
 from pretrain.execution.workers import Workers
-from pretrain.folders import write, write_csv
-from pretrain.studies.arms import BASELINES, CONTROL, Arm
-from pretrain.studies.bench import DataCache
-from pretrain.studies.comparison import Comparison
-from pretrain.studies.resume import as_started, occupied
-from pretrain.studies.slow_controls import Resolved, with_slow_controls
-from pretrain.studies.summary import summarise
+from pretrain.storage.record import RunRecord
+from pretrain.storage.run_folder import CONFIG, RunFolder
+from pretrain.studies.arms import BACKBONE, CONTROL, ArmComposer
+from pretrain.studies.best import save_best
+from pretrain.studies.design import LINEAR, ArmRun
+from pretrain.studies.frontend import Frontend
+from pretrain.studies.inputs import DataCache
+from pretrain.studies.jobs import JobQueue, Outcome, RunSpec
+from pretrain.studies.protocol import MAY_GROW, RunKey, StudyProtocol
+from pretrain.studies.record import ComparisonRecord
+from pretrain.studies.record_files import supervised_curve
+from pretrain.studies.resume import as_started, finished_by_other_release, identity_of, occupied
 from pretrain.studies.tuning import Tuning
-from pretrain.studies.verdict import verdict
 from pretrain.training.model import meta_model
 
-LARGE_DATA_ROWS = 10_000
+# By arm and budget: the settings that a search chose, or why it found none.
+Tuned = Mapping[tuple[str, int], RunConfig | RunFailed]
 
 
-def run_study(study: StudyConfig, arms: Sequence[Arm]) -> int:
-    base, bench = arms[0].config, DataCache()
+class FinishedComparison(NamedTuple):
+    record: ComparisonRecord
+    folder: Path
+    # Pretrained blocks, by whether they came from the cache.
+    blocks: Counter[bool]
+
+
+def run_comparison(
+    composer: ArmComposer, typed: set[str], given: Any, frontend: Frontend
+) -> FinishedComparison:
+    """`typed` are the keys that the user set, and `given` is data from Python, if any."""
+    study, base = composer.study, composer.base
+    asked = base.essentials() | study.model_dump()
+    if base.out and finished_by_other_release(base.out, "compare", asked, typed, frontend):
+        return FinishedComparison(ComparisonRecord.load(base.out), base.out, Counter())
+    cache = DataCache(given)
+    inputs = cache.load(base)
     resources = Resources.choose(study, base.device, as_started(base, "threads").threads)
-    data = bench.data(base)
-    if not (data.label_count and len(data.scored.rows)):
-        raise UserError(
-            f"compare needs labelled training and test rows in {data.name}; set data.target"
+    protocol = StudyProtocol(composer, inputs, resources, typed)
+    tuning = Tuning(study, protocol.arms.values(), protocol.budgets, resources, cache)
+    settings = protocol.settings() | {"search": tuning.expressions}
+    identity = identity_of("compare", settings, inputs.corpus.digest, protocol.plans.values())
+
+    with occupied(base.out, identity, MAY_GROW) as folder:
+        data = protocol.data
+        frontend.describe(protocol.plans[CONTROL, protocol.budgets[0]], data, protocol.folds)
+        tuning.open(folder, frontend)
+        models = (
+            meta_model(plan, data.preprocessing, data.classes) for plan in protocol.plans.values()
         )
-    budgets = choose_budgets(study, data)
-    configs: Resolved = {
-        (arm.name, n): _resolve(arm, n, resources, data) for arm in arms for n in budgets
-    }
-    # On images, slow random blocks are no rival; and a tuned control searches its own rate.
-    if not (data.images or study.trials):
-        arms, configs = with_slow_controls(arms, configs)
-    tuning = Tuning(study, arms, budgets, resources, bench)
-    own = study.but(labels=budgets).model_dump(exclude=set(WorkersConfig.model_fields))
-    # What was typed comes before what follows from it, so that a refusal names the cause.
-    settings = resources.identity(base) | own
-    settings["arm"] = {arm.name: resources.identity(arm.config) for arm in arms[1:]}
-    settings["search"] = tuning.expressions
-    settings["resolved"] = {f"{name}.{n}": c.essentials() for (name, n), c in configs.items()}
-
-    with occupied(base.out, "compare", settings, data.digest) as folder:
-        comparison = Comparison(study, arms, configs, data, folder)
-        measure = f"{base.score_on} {'error' if data.classes else 'RMSE'}"
-        about = {"measure": measure, "unit": "%" if data.classes else "", "data": data.name}
-        write(folder / "study.yaml", to_yaml(own | about | {"planned_runs": len(comparison.keys)}))
-        console.show_setting(configs[CONTROL, budgets[0]], data)
-        tuning.open(folder)
-
-        each = (config for (_, n), config in configs.items() if n == budgets[0])
-        count = resources.room(meta_model(c, data.preprocessing, data.classes) for c in each)
-        with Workers(resources, count, bench, folder) as workers:
-            workers.progress.total = comparison.planned_steps()
-            comparison.run(workers, tuning.winners(workers, data))
-        failed = _conclude(comparison, arms, about, folder)
-        console.show_blocks(workers.blocks)
-        console.show_saved(folder)
-        if base.report:
-            console.show_report(
-                folder, [text.removeprefix("failed: ") for _, text in comparison.remarks()]
-            )
-    return int(failed)
+        count = resources.fitting_workers(models, data)
+        with Workers(resources, count, cache, folder, frontend.study_progress()) as workers:
+            comparison = Comparison(protocol, folder, workers)
+            tuned = tuning.winners(workers, comparison.queue)
+            comparison.run([k for k in protocol.keys if not comparison.time_of(k)], tuned)
+            # A control that gets an arm's time must wait until that time is known.
+            comparison.run([k for k in protocol.keys if comparison.time_of(k)], tuned)
+        record = comparison.record()
+        record.chosen = save_best(protocol, comparison.outcomes, inputs, folder)
+        record.save(folder)
+    return FinishedComparison(record, folder, comparison.queue.blocks)
 
 
-def choose_budgets(study: StudyConfig, data: Dataset) -> list[int]:
-    if study.labels != "auto":
-        return sorted({data.label_count if n == "all" else n for n in study.labels})
-    usual = (100, 1000) if len(data.train.rows) >= LARGE_DATA_ROWS else (30, 100)
-    classes = len(data.classes or ())
-    # Many classes raise the budgets, so that each class still has a few labels.
-    factor = max(1, math.ceil(3 * classes / usual[0]))
-    return sorted({min(factor * n, data.label_count) for n in usual})
+class Comparison:
+    """The runs of a comparison, and how they ended."""
 
+    def __init__(self, protocol: StudyProtocol, folder: Path, workers: Workers) -> None:
+        self.protocol, self.folder, self.workers = protocol, folder, workers
+        self.design = protocol.design()
+        self.queue = JobQueue(workers.progress)
+        self.outcomes: dict[RunKey, Outcome] = {}
+        self.arm_runs: dict[RunKey, ArmRun] = {}
+        workers.progress.expect(sum(map(protocol.steps_of, protocol.keys)))
 
-def _resolve(arm: Arm, budget: int, resources: Resources, data: Dataset) -> RunConfig:
-    try:
-        return resources.resolve(arm.config.but(labels=budget), data)
-    except UserError as error:
-        raise UserError(str(error) if arm.name == CONTROL else f"{arm.name}: {error}") from error
+    def run(self, keys: list[RunKey], tuned: Tuned) -> None:
+        specs = {}
+        for key in keys:
+            try:
+                specs[key] = self._spec(key, tuned)
+            except RunFailed as error:
+                self._add(key, Outcome(RunRecord.failure(error)))
+            steps = specs[key].steps if key in specs else 0
+            self.workers.progress.expect(steps - self.protocol.steps_of(key))
+        by_folder = {spec.folder: key for key, spec in specs.items()}
+        finished, items = self.queue.split(list(specs.values()))
+        for folder, outcome in finished.items():
+            self._add(by_folder[folder], outcome)
+        if items:
+            self._save_progress()
+        for item, outcomes in self.workers.map(items):
+            for folder, outcome in self.queue.collect(item, outcomes).items():
+                self._add(by_folder[folder], outcome)
+            self._save_progress()
 
+    def record(self) -> ComparisonRecord:
+        runs = [self.arm_runs[key] for key in self.protocol.keys if key in self.arm_runs]
+        return ComparisonRecord.of(self.design, self.protocol.scored, runs)
 
-def _conclude(
-    comparison: Comparison, arms: Sequence[Arm], about: dict[str, str], folder: Path
-) -> bool:
-    """Write and show the summary and the verdict, and say whether any run failed."""
-    data = comparison.data
-    controls = {arm.name: arm.controls for arm in arms} | dict.fromkeys(BASELINES, (CONTROL,))
-    rows = summarise(comparison.trials(), controls, data.classes is None, data.scored.units)
-    write_csv(folder / "summary.csv", [asdict(row) for row in rows])
-    sentences = verdict(rows, controls, about["measure"], about["unit"])
-    write(folder / "verdict.txt", "\n".join(sentences) + "\n")
-    console.show_comparison(rows, about["measure"], comparison.remarks(), sentences)
-    return any(row.failed for row in rows)
+    def time_of(self, key: RunKey) -> tuple[str, str] | None:
+        arm = self.protocol.arms.get(key.arm)
+        return arm.time_of if arm else None
+
+    def _save_progress(self) -> None:
+        if len(self.arm_runs) < self.design.planned_runs:
+            # On Windows, a file that is open in a spreadsheet cannot be replaced.
+            with suppress(PermissionError):
+                self.record().save(self.folder)
+
+    def _add(self, key: RunKey, outcome: Outcome) -> None:
+        record, folder = outcome.record, self.protocol.folder_of(key)
+        self.outcomes[key] = outcome
+        self.arm_runs[key] = ArmRun(
+            *key,
+            predictions=outcome.arrays.get("predictions"),
+            problem=record.error,
+            seconds=record.total_seconds,
+            parameters=record.parameters,
+            notes=record.notes,
+            curve=supervised_curve(RunFolder(self.folder / folder).curves()),
+            folder=folder.as_posix() if key.arm in self.protocol.arms else "",
+        )
+
+    def _spec(self, key: RunKey, tuned: Tuned) -> RunSpec:
+        protocol = self.protocol
+        folder, steps = self.folder / protocol.folder_of(key), protocol.steps_of(key)
+        if key.arm not in protocol.arms:
+            config, label = protocol.baseline_config(key), f"classical models, seed {key.seed}"
+            spec = RunSpec(label, config, folder, steps, protocol.folds, baseline=key.arm)
+            if key.arm == BACKBONE:
+                return replace(spec, baseline=LINEAR, backbone=protocol.study.backbone_baseline)
+            return spec
+        arm, control = self.time_of(key) or (key.arm, key.arm)
+        config = tuned.get((control, key.labels), protocol.arms[control].config)
+        if isinstance(config, RunFailed):
+            raise config
+        config = protocol.config_of(key, config)
+        if arm != control:
+            ratio = self._time_ratio(key._replace(arm=arm), key._replace(arm=control))
+            config, steps = self._lengthened(config, ratio, folder), steps * ratio
+        return RunSpec(f"{key.arm}, seed {key.seed}", config, folder, steps, protocol.folds)
+
+    def _time_ratio(self, arm: RunKey, control: RunKey) -> float:
+        longer, shorter = self.outcomes[arm].record, self.outcomes[control].record
+        if longer.error or shorter.error:
+            raise RunFailed(f"there is no time to match, since {arm.arm} or {control.arm} failed")
+        return max(1, longer.total_seconds / shorter.total_seconds)
+
+    def _lengthened(self, config: RunConfig, ratio: float, folder: Path) -> RunConfig:
+        plan = self.protocol.resources.check(config, self.protocol.data)
+        epochs = round(float(plan.finetune.epochs) * ratio, 3)
+        # A run that has begun keeps its length, even if the times were measured again since.
+        with suppress(FileNotFoundError, LookupError, TypeError, ValueError):
+            epochs = from_yaml(folder / CONFIG)["finetune"]["epochs"]
+        return config.but(finetune=config.finetune.but(epochs=epochs, steps=None))

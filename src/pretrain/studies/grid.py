@@ -2,158 +2,177 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from pretrain.cli import console
 from pretrain.config.compose import Composer, Grid, plain, quote
 from pretrain.config.run import INCIDENTAL, RunConfig
 from pretrain.config.study import WorkersConfig
 from pretrain.errors import Unfinished, UserError, one_line
 from pretrain.execution.processes import end_with
 from pretrain.execution.resources import Resources
+from pretrain.execution.work import StepCounter, WorkItem
 from pretrain.execution.workers import Workers
 from pretrain.folders import write_csv
-from pretrain.studies.bench import DataCache
-from pretrain.studies.jobs import Job, Meter, failure, finish, recall, scores
-from pretrain.studies.resume import Occupied, as_started, check_data, occupied, started
-from pretrain.studies.run import Outcome, Runner
-from pretrain.training import plan
+from pretrain.storage.record import RunRecord
+from pretrain.studies.frontend import Frontend
+from pretrain.studies.inputs import DataCache
+from pretrain.studies.jobs import JobQueue, Outcome, RunSpec, perform, recall
+from pretrain.studies.reading import read_rows
+from pretrain.studies.resume import (
+    Occupied,
+    as_started,
+    finished_by_other_release,
+    identity_of,
+    occupied,
+    read_identity,
+)
+from pretrain.training.plan import planned_steps, resolve
 
 QUIET = ["hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none"]
+TABLE = "runs.csv"
 
 
-def run_grid(composer: Composer, grid: Grid, where: WorkersConfig) -> int:
+class FinishedGrid(NamedTuple):
+    folder: Path
+    # The lines of runs.csv.
+    rows: list[dict[str, Any]]
+    # Pretrained blocks, by whether they came from the cache.
+    blocks: Counter[bool]
+
+
+def run_grid(
+    composer: Composer, grid: Grid, where: WorkersConfig, typed: set[str], frontend: Frontend
+) -> FinishedGrid:
     first = grid.values[0]
     out = Path(first["out"]).expanduser().absolute() if first.get("out") else None
     if any(values.get("out") != first.get("out") for values in grid.values):
         raise UserError("the jobs of a grid share one out; give a single folder")
-    given = [values["threads"] for values in grid.values if type(values.get("threads")) is int]
-    earlier = started(out).get("settings", {})
-    kept = earlier.get("threads") or "auto"
-    resources = Resources.choose(where, str(first.get("device")), max(given, default=kept))
     jobs = {
         str(number): {key: value for key, value in values.items() if key not in INCIDENTAL}
         for number, values in enumerate(grid.values)
     }
+    of_jobs = {f"jobs.{number}.{key}" for number in jobs for key in (*typed, "data.path")}
+    if out and finished_by_other_release(out, "grid", {"jobs": jobs}, of_jobs, frontend):
+        return FinishedGrid(out, read_rows(out / TABLE), Counter())
+
+    started = read_identity(out)
+    earlier = started.settings if started else {}
+    given = [values["threads"] for values in grid.values if type(values.get("threads")) is int]
+    wanted = max(given, default=earlier.get("threads") or "auto")
+    resources = Resources.choose(where, str(first.get("device")), wanted)
     # Under a launcher of Hydra's, each job has the threads that the launcher gives it.
     threads = earlier.get("threads", None if given or grid.launcher else resources.threads)
-
-    with occupied(out, "grid", {"jobs": jobs, "threads": threads}, None) as folder:
-        rows = _Rows(grid, folder)
-        with Workers(resources, resources.room(), DataCache(), folder) as workers:
-            workers.progress.total = len(jobs)
+    with occupied(out, identity_of("grid", {"jobs": jobs, "threads": threads}, None)) as folder:
+        rows: dict[int, dict[str, Any]] = {}
+        count, progress = resources.fitting_workers(), frontend.study_progress()
+        with Workers(resources, count, DataCache(), folder, progress) as workers:
+            queue = JobQueue(progress)
+            progress.expect(len(jobs))
             if grid.launcher:
-                ended = _launch_with_hydra(composer, grid, workers, threads)
+                ended = _launch_with_hydra(composer, grid, workers, queue, threads)
             else:
-                ended = _launch(grid, workers)
-            for number, outcome in ended:
-                rows.add(number, outcome)
-        console.show_grid(rows.listed())
-        console.show_blocks(workers.blocks)
-        console.show_saved(folder)
-        if first.get("report", True):
-            console.show_report(folder, [row.get("problem", "") for row in rows.listed()])
-    statuses = {row["status"] for row in rows.listed()}
-    return 1 if "failed" in statuses else 2 if "refused" in statuses else 0
+                ended = _launch(grid, workers, queue)
+            for number, record in ended:
+                row = {"job": number, "settings": grid.label(number), "status": record.status}
+                rows[number] = row | ({"problem": record.error} if record.error else record.scores)
+                write_csv(folder / TABLE, [rows[k] for k in sorted(rows)])
+    return FinishedGrid(folder, [rows[k] for k in sorted(rows)], queue.blocks)
 
 
-class _Rows:
-    """Keeps runs.csv up to date."""
-
-    def __init__(self, grid: Grid, folder: Path) -> None:
-        self.grid, self.folder = grid, folder
-        self.rows: dict[int, dict[str, Any]] = {}
-
-    def add(self, number: int, outcome: Outcome) -> None:
-        result = outcome.result
-        row = {"job": number, "settings": self.grid.label(number), "status": result["status"]}
-        if result["status"] == "done":
-            row |= scores(outcome, self.grid.values[number]["score_on"])
-        self.rows[number] = row | ({"problem": result["error"]} if "error" in result else {})
-        write_csv(self.folder / "runs.csv", self.listed())
-
-    def listed(self) -> list[dict[str, Any]]:
-        return [self.rows[number] for number in sorted(self.rows)]
-
-
-def _launch(grid: Grid, workers: Workers) -> Iterator[tuple[int, Outcome]]:
-    jobs, numbers = [], {}
+def _launch(grid: Grid, workers: Workers, queue: JobQueue) -> Iterator[tuple[int, RunRecord]]:
+    items, numbers = [], {}
     for number, values in enumerate(grid.values):
         folder = workers.folder / str(number)
-        # A finished job is not worth a wait in the queue.
-        if workers.resources.remote and (earlier := recall(folder)):
-            check_data(folder, workers.bench.data(RunConfig.parse(values)).digest)
-            workers.progress.total -= 1
-            yield number, earlier
+        # A finished job is checked here, since it is not worth a wait in the cluster's queue.
+        if workers.resources.remote and recall(folder):
+            workers.progress.expect(-1)
+            here = {**values, "device": "cpu"}
+            yield number, _run_job(here, folder, None, workers.shared, StepCounter())[0].record
             continue
-        work = partial(_perform, values, folder, workers.resources)
-        jobs.append(job := Job(f"job {number} {grid.label(number)}".strip(), 1, work))
-        numbers[job.label] = number
-    for job, [outcome] in workers.map(jobs):
-        yield numbers[job.label], outcome
+        label = f"job {number} {grid.label(number)}".strip()
+        items.append(WorkItem(label, 1, partial(_run_job, values, folder, workers.resources)))
+        numbers[label] = number
+    for item, outcomes in workers.map(items):
+        queue.account(item, outcomes)
+        yield numbers[item.label], outcomes[0].record
 
 
 def _launch_with_hydra(
-    composer: Composer, grid: Grid, workers: Workers, threads: int | None
-) -> Iterator[tuple[int, Outcome]]:
+    composer: Composer, grid: Grid, workers: Workers, queue: JobQueue, threads: int | None
+) -> Iterator[tuple[int, RunRecord]]:
     settings = [*QUIET, f"hydra.sweep.dir={quote(str(workers.folder))}"]
     owner: int | None = os.getpid()
     with ExitStack() as stack:
         if "Slurm" in grid.launcher:
-            from pretrain.execution.slurm import own_jobs, require_slurm
+            from pretrain.execution import slurm
 
-            require_slurm()
+            slurm.require_slurm()
+            name = stack.enter_context(slurm.own_jobs(workers.folder, workers.progress))
+            stack.enter_context(slurm.own_environment())
             owner, requeues = None, workers.resources.settings.slurm.requeues
-            settings.append(f"hydra.launcher.name={stack.enter_context(own_jobs(workers.folder))}")
-            settings.append(f"hydra.launcher.max_num_timeout={requeues}")
+            settings += [
+                f"hydra.launcher.name={name}",
+                f"hydra.launcher.max_num_timeout={requeues}",
+            ]
+            settings.append("++hydra.launcher.additional_parameters.requeue=true")
         task = partial(_hydra_job, sys.path, owner, threads)
         try:
             outcomes = composer.multirun(task, [*settings, *grid.overrides])
         except RuntimeError as error:
             raise Unfinished(f"the launcher failed ({one_line(error)[:300]})") from error
     for number, outcome in enumerate(outcomes):
-        workers.count_blocks([outcome])
-        yield number, outcome
+        queue.count_blocks([outcome])
+        yield number, outcome.record
 
 
 def _hydra_job(
-    paths: Sequence[str], owner: int | None, threads: int | None, composed: DictConfig
+    paths: list[str], owner: int | None, threads: int | None, composed: DictConfig
 ) -> Outcome:
     """At module level, so that Hydra's launchers can send it to other processes."""
     sys.path.extend(path for path in paths if path not in sys.path)
     if owner:
         end_with(owner)
+    else:
+        from pretrain.execution.slurm import exit_if_requeue_fails
+
+        exit_if_requeue_fails()
     values = plain(composed)[0] | ({"threads": threads} if threads else {})
-    return _perform(values, Path(HydraConfig.get().runtime.output_dir), None, DataCache(), Meter())[
-        0
-    ]
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    return _run_job(values, folder, None, DataCache(), StepCounter())[0]
 
 
-def _perform(
+def _run_job(
     values: Mapping[str, Any],
     folder: Path,
     resources: Resources | None,
-    bench: DataCache,
-    meter: Meter,
+    cache: DataCache,
+    counter: StepCounter,
 ) -> list[Outcome]:
     try:
         config = as_started(RunConfig.parse({**values, "out": folder}), "threads", "precision")
-        config, data, initial = bench.start(resources.place(config) if resources else config)
-        config = plan.resolve(config, data)
-        meter.steps = sum(plan.planned_steps(config, data))
-        with occupied(folder, "run", config.essentials(), data.digest, patient=True):
-            if earlier := recall(folder):
+        config = resources.assign(config) if resources else config
+        inputs = cache.load(config)
+        data = inputs.holdout(config)
+        plan = resolve(inputs.with_initial_net(config), data)
+        counter.steps = sum(planned_steps(plan, data))
+        identity = identity_of("run", plan.settings_on_any_device(), data.digest, [plan])
+        with occupied(folder, identity, patient=True):
+            earlier = recall(folder)
+            if earlier:
                 # Its blocks were neither trained nor fetched by this command.
-                return [Outcome(earlier.result | {"stages": []})]
-            return [Outcome(finish(Runner(data, meter, initial), config, folder).result)]
+                return [Outcome(earlier.record.model_copy(update={"stages": []}))]
+            [outcome] = perform([RunSpec("", config, folder)], cache, counter, lock=False)
+            return [Outcome(outcome.record)]
     except (Unfinished, Occupied):
         raise
     except Exception as error:
-        return [failure(error, "refused" if isinstance(error, UserError) else "failed")]
+        status = "refused" if isinstance(error, UserError) else "failed"
+        return [Outcome(RunRecord.failure(error, status))]  # type: ignore[arg-type]

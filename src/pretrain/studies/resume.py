@@ -1,7 +1,7 @@
 """Going on in an earlier command's folder, if it is free and holds the same work."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,89 +9,158 @@ from typing import Any
 from pretrain.config.compose import flatten, from_yaml
 from pretrain.config.run import RunConfig
 from pretrain.errors import Unfinished, UserError, interruption, one_line
+from pretrain.families.base import Family
 from pretrain.folders import STARTED, claim, locked, write_json
+from pretrain.identity import Identity, code_digests, release
+from pretrain.nets.stack import block_class
+from pretrain.plugins import locate
+from pretrain.storage.run_folder import CONFIG, RESULT
+from pretrain.studies.frontend import Frontend
+from pretrain.training.fit import is_machine_fault
+from pretrain.training.plan import Plan
 
 # Long enough for the workers of a killed command to notice, and let go.
 LOCK_WAIT_SECONDS = 2
+# The file that each command writes last.
+LAST_FILE = {"run": RESULT, "compare": "verdict.txt", "sweep": "best.json", "grid": "runs.csv"}
+# The key that shows which option of a config group was chosen.
+GROUP_KEYS = {"data": "data.name", "family": "family._target_", "net": "net.block"}
 
 
 class Occupied(UserError):
     """The folder holds other work."""
 
 
-def started(out: Path | None) -> dict[str, Any]:
-    """The `command`, `settings` and `data` with which `out` was started; empty for a new one."""
+def identity_of(
+    command: str, settings: Mapping[str, Any], data: str | None, plans: Iterable[Plan] = ()
+) -> Identity:
+    """`data` is a digest of the data, and `plans` name the families and blocks that will run."""
+    classes = {
+        kind
+        for plan in plans
+        for kind in (locate(plan.family.target, Family), block_class(plan.net.block))
+    }
+    return Identity(
+        command=command,
+        settings=json.loads(json.dumps(settings)),
+        data=data,
+        code=dict(sorted(code_digests(classes).items())),
+        release=release(),
+    )
+
+
+def read_identity(out: Path | None) -> Identity | None:
+    """What `out` was started with; None for a new folder."""
     if out is None:
-        return {}
+        return None
     try:
         if (out / STARTED).is_file():
-            found = json.loads((out / STARTED).read_bytes())
-        elif (out / "result.json").is_file() and (out / "config.yaml").is_file():
-            found = {"command": "run", "settings": from_yaml(out / "config.yaml")}
-        else:
-            return {}
-        command, settings = found["command"], dict(found["settings"])
-        if command == "run":
-            # Parsing supplies the keys that are newer than the folder.
-            settings = RunConfig.parse(settings | {"out": None}).essentials()
-    except (ValueError, LookupError, TypeError) as error:
+            return Identity.model_validate_json((out / STARTED).read_bytes())
+        if (out / RESULT).is_file() and (out / CONFIG).is_file():
+            # A run inside a study has no started.json of its own.
+            return Identity(command="run", settings=from_yaml(out / CONFIG))
+    except ValueError as error:
         raise UserError(f"cannot tell what {out} holds; choose another out") from error
-    return found | {"settings": settings}
+    return None
 
 
 def as_started(config: RunConfig, *keys: str) -> RunConfig:
     """Where `keys` are auto, what they were when `out` was started, so that results stay equal."""
-    settings = started(config.out).get("settings", {})
-    return config.but(
-        **{key: settings[key] for key in keys if key in settings and getattr(config, key) == "auto"}
+    earlier = read_identity(config.out)
+    settings = earlier.settings if earlier else {}
+    kept = [key for key in keys if key in settings and getattr(config, key) == "auto"]
+    return config.but(**{key: settings[key] for key in kept})
+
+
+def finished_by_other_release(
+    out: Path, command: str, settings: Mapping[str, Any], typed: Collection[str], frontend: Frontend
+) -> bool:
+    """Whether `out` holds this command's result from another release, to be shown as it is.
+
+    Defaults and code differ between releases, so only the data's name and the `typed` keys must
+    agree, and unfinished work is refused.
+    """
+    earlier = read_identity(out)
+    if not earlier or earlier.release == release():
+        return False
+    _check_command(out, earlier, command)
+    before, now = flatten(earlier.settings), flatten(json.loads(json.dumps(settings)))
+    always = ("data.name", "data.path", "data.target")
+    for key in (*always, *sorted(GROUP_KEYS.get(key, key) for key in typed)):
+        if key in before and now.get(key, "auto") not in ("auto", before[key]):
+            raise _differs(out, key, before[key], now[key])
+    if not (out / LAST_FILE[command]).is_file():
+        raise Occupied(f"{out} was left unfinished by another release; choose another out")
+    frontend.tell(
+        f"{out} was saved by another release. It is shown without reading the data again."
     )
+    return True
 
 
 @contextmanager
 def occupied(
-    out: Path | None,
-    command: str,
-    settings: Mapping[str, Any],
-    digest: str | None,
-    patient: bool = False,
+    out: Path | None, asked: Identity, may_grow: Collection[str] = (), patient: bool = False
 ) -> Iterator[Path]:
     """The folder to work in, for this process alone. A stop inside it can be resumed.
 
+    Under the keys in `may_grow`, a number may rise and a list or a mapping may gain entries.
     A `patient` caller waits for another process to leave the folder, and is not refused.
     """
-    folder = out if out and started(out) else claim(out, command)
-    asked = {"command": command, "settings": json.loads(json.dumps(settings)), "data": digest}
+    folder = out if out and read_identity(out) else claim(out, asked.command)
     try:
         with locked(folder, -1 if patient else LOCK_WAIT_SECONDS):
-            if earlier := started(folder):
-                _check_same(folder, earlier, asked)
-            else:
-                write_json(folder / STARTED, asked, durable=True)
+            earlier = read_identity(folder)
+            if earlier:
+                check_same(folder, earlier, asked, may_grow)
+            if earlier != asked:
+                write_json(folder / STARTED, asked.model_dump(), durable=True)
             yield folder
     except KeyboardInterrupt as error:
         raise Unfinished(*interruption(error), folder) from error
-    except OSError as error:
-        raise Unfinished(one_line(error), 1, folder) from error
     except Unfinished as error:
         raise Unfinished(error.reason, error.status, folder) from error
+    except Exception as error:
+        if is_machine_fault(error):
+            raise Unfinished(one_line(error)[:300], 1, folder) from error
+        raise
 
 
-def _check_same(folder: Path, earlier: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
-    if earlier["command"] != asked["command"]:
-        raise UserError(f"{folder} holds a {earlier['command']}; choose another out")
-    before, now = flatten(earlier["settings"]), flatten(asked["settings"])
-    changed = earlier.get("data") not in (None, asked["data"])
-    # Settings that were resolved from the data differ because it does.
-    for key in (k for k in now | before if not changed or k.startswith(("data.", "score_on"))):
-        if (values := (before.get(key), now.get(key)))[0] != values[1]:
-            old, new = (v if isinstance(v, str) else json.dumps(v) for v in values)
-            raise Occupied(
-                f"{folder} was started with {key}={old}, not {new}; "
-                "repeat its settings to go on, or choose another out"
-            )
-    check_data(folder, asked["data"])
-
-
-def check_data(folder: Path, digest: str | None) -> None:
-    if started(folder).get("data") not in (None, digest):
+def check_same(
+    folder: Path, earlier: Identity, asked: Identity, may_grow: Collection[str] = ()
+) -> None:
+    """Refuse other work, naming the first cause: the data, a key, or a source file."""
+    _check_command(folder, earlier, asked.command)
+    before, now = flatten(earlier.settings), flatten(asked.settings)
+    other_data = earlier.data != asked.data
+    for key in now | before:
+        old, new = before.get(key), now.get(key)
+        # If the data differs, so do the settings resolved from it, and they are not the cause.
+        if old == new or (other_data and not key.startswith(("data.", "score_on"))):
+            continue
+        added = key not in before and key.partition(".")[0] in may_grow
+        if not (added or (key in may_grow and _has_grown(old, new))):
+            raise _differs(folder, key, old, new)
+    if other_data:
         raise Occupied(f"the data has changed since {folder} was started; choose another out")
+    for name, digest in asked.code.items():
+        if earlier.code.get(name, digest) != digest:
+            raise Occupied(f"{name} has changed since {folder} was started; choose another out")
+
+
+def _has_grown(old: Any, new: Any) -> bool:
+    if isinstance(old, list) and isinstance(new, list):
+        return all(item in new for item in old)
+    return isinstance(old, int) and isinstance(new, int) and new > old
+
+
+def _check_command(folder: Path, earlier: Identity, command: str) -> None:
+    if earlier.command != command:
+        raise UserError(f"{folder} holds a {earlier.command}; choose another out")
+
+
+def _differs(folder: Path, key: str, *values: Any) -> Occupied:
+    old, new = (value if isinstance(value, str) else json.dumps(value) for value in values)
+    return Occupied(
+        f"{folder} was started with {key}={old}, not {new}; "
+        "repeat its settings to go on, or choose another out"
+    )

@@ -27,17 +27,21 @@ from pretrain.config.compose import flatten
 from pretrain.config.run import RunConfig
 from pretrain.config.space import Dimension, Space, Tunable, reaches_control
 from pretrain.config.study import SweepConfig
-from pretrain.data.dataset import Dataset
 from pretrain.errors import RunFailed, UserError, one_line
 from pretrain.execution.resources import Resources
 from pretrain.execution.workers import Workers
 from pretrain.folders import write_csv, write_json
 from pretrain.seeding import derive
-from pretrain.studies.bench import DataCache
-from pretrain.studies.jobs import Run, scores
-from pretrain.studies.run import Outcome
-from pretrain.training import plan
+from pretrain.studies.arms import role_of
+from pretrain.studies.inputs import DataCache
+from pretrain.studies.jobs import JobQueue, Outcome, RunSpec
+from pretrain.studies.measures import MEASURES, choose_measure, score
+from pretrain.studies.scoring import scored_rows
+from pretrain.training.plan import Plan, label_budget, planned_steps
 
+TRIALS_STATE, TRIALS_TABLE = "trials.json", "trials.csv"
+# The score of a search without labels.
+RECONSTRUCTION = "squared_error"
 RANDOM_TRIALS = 8
 # Draws that only repeat earlier trials, after which a finite space counts as exhausted.
 MAX_DRAWS = 300
@@ -59,12 +63,6 @@ class Trial:
         return fmean(self.scores) if self.scores and not self.problem else None
 
 
-def score_name(config: RunConfig, data: Dataset) -> str:
-    if not config.supervised_stage:
-        return "squared_error"
-    return "error" if data.classes else "rmse"
-
-
 class Search:
     def __init__(
         self,
@@ -73,21 +71,28 @@ class Search:
         base: RunConfig,
         settings: SweepConfig,
         resources: Resources,
-        bench: DataCache,
+        cache: DataCache,
     ) -> None:
+        """`settings.folds` is resolved: 0 scores trials on validation rows."""
         self.label, self.tunable, self.base, self.settings = label, tunable, base, settings
-        self.resources, self.bench = resources, bench
-        self.data = bench.data(base.but(score_on="validation"))
-        default = self._resolve(base)
-        if not len((self.data.scored if default.supervised_stage else self.data.test).rows):
+        self.resources, self.inputs, self.folds = resources, cache.load(base), int(settings.folds)
+        tuning = base.but(score_on="validation")
+        self.data = self.inputs.whole() if self.folds else self.inputs.holdout(tuning)
+        default = self._check(self._for_trial(base))
+        self.measure, self.labels, self.scored_count = RECONSTRUCTION, 0, len(self.data.test.rows)
+        if default.supervised_stage:
+            self.targets = scored_rows(tuning, self.inputs, self.folds).targets
+            self.labels, self.scored_count = label_budget(default, self.data), len(self.targets)
+        if not self.scored_count:
             raise UserError("a search needs validation rows; set data.test_share above 0")
-        self.score_name = score_name(default, self.data)
-        self.labels = plan.label_budget(default, self.data) if default.supervised_stage else 0
-        pretraining, supervised = plan.planned_steps(default, self.data)
-        self.steps = max(1, pretraining + supervised)
+        if default.supervised_stage:
+            classes, folded = self.data.classes, bool(self.folds)
+            self.measure = choose_measure(settings.measure, self.targets, classes, folded)
+        pretraining, supervised = planned_steps(default, self.data)
+        self.steps = max(1, pretraining + supervised * max(1, self.folds))
         typed = base.but(stages=default.stages)
-        usual = {k: d for k, d in tunable.usual.items() if _matters(k, typed, pretraining)}
-        kept = {k: d for k, d in usual.items() if k in tunable.kept or not tunable.own}
+        useful = {k: d for k, d in tunable.default.items() if _matters(k, typed, pretraining)}
+        kept = {k: d for k, d in useful.items() if k in tunable.kept or not tunable.own}
         self.space: Space = kept | tunable.own
         if not self.space:
             raise UserError(
@@ -98,6 +103,29 @@ class Search:
     @property
     def expressions(self) -> dict[str, str]:
         return {key: dimension.expression for key, dimension in self.space.items()}
+
+    @property
+    def about(self) -> dict[str, str]:
+        """The trials' score in words, and its unit."""
+        if self.measure == RECONSTRUCTION:
+            return {"measure": "validation squared error", "unit": ""}
+        measure, rows = MEASURES[self.measure], "cross-validated" if self.folds else "validation"
+        return {"measure": f"{rows} {measure.words}", "unit": measure.unit}
+
+    def spending(self, budgets: Sequence[int]) -> str:
+        """Which rows score the trials, and whether their labels come on top of the `budgets`."""
+        count = f"{self.scored_count:,}"
+        if self.folds:
+            return (
+                f"Trials are cross-validated on all {count} labels. No test rows are left, "
+                "and the winner's own score will flatter it"
+            )
+        if not any(budgets):
+            return f"Trials are scored on {count} validation rows"
+        each = " or ".join(f"{budget:,}" for budget in budgets)
+        return (
+            f"Trials are scored on {count} validation labels, beside the {each} that each trains on"
+        )
 
     @property
     def best(self) -> Trial:
@@ -132,12 +160,12 @@ class Search:
         """Take up the trials that are saved in `folder`."""
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        if (path := folder / "trials.json").exists():
+        if (path := folder / TRIALS_STATE).exists():
             self.trials = [Trial(**trial) for trial in json.loads(path.read_bytes())]
         if len(self.trials) > self.settings.trials:
             raise UserError(f"{folder} has {len(self.trials)} trials; ask for at least as many")
 
-    def rounds(self) -> Iterator[list[tuple[Trial, Run]]]:
+    def rounds(self) -> Iterator[list[tuple[Trial, RunSpec]]]:
         """The runs that can go at once. `record` must hear of each before the next round."""
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2)
@@ -161,18 +189,22 @@ class Search:
                 self._save()
 
     def record(self, trial: Trial, outcome: Outcome) -> None:
-        if outcome.result["status"] != "done":
-            trial.problem = outcome.result["error"]
+        record = outcome.record
+        if record.error:
+            trial.problem = record.error
             return
-        trial.seconds += sum(outcome.result["seconds"].values())
-        score = scores(outcome, "validation").get(self.score_name)
-        if score is None:
+        trial.seconds += record.total_seconds
+        if self.measure != RECONSTRUCTION:
+            found = score(self.measure, outcome.arrays["predictions"], self.targets)
+        elif RECONSTRUCTION in record.scores:
+            found = record.scores[RECONSTRUCTION]
+        else:
             raise UserError(
                 "without labels, a search needs a family that reconstructs its input; "
                 "choose another family, or set data.target"
             )
-        if math.isfinite(score):
-            trial.scores.append(score)
+        if math.isfinite(found):
+            trial.scores.append(found)
         else:
             trial.problem = "the score is not finite"
 
@@ -185,7 +217,7 @@ class Search:
     def _draw(self, study: optuna.Study, number: int) -> tuple[Trial, optuna.Trial] | None:
         saved = self.trials[number] if number < len(self.trials) else None
         known = saved.draws if saved else self._defaults() if number == 0 else {}
-        # The usual keys start with the true defaults, also those that lie outside their ranges.
+        # The default space's keys start with the true defaults, also those that lie outside their ranges.
         drawn = {} if saved else self.space if number else self.tunable.own
         keys = [key for key in self.space if key in known or key in drawn]
         distributions = {key: _distribution(self.space[key]) for key in keys}
@@ -210,23 +242,30 @@ class Search:
         if trial.status != "running":
             return None
         try:
-            return self._resolve(self.config(trial))
+            config = self._for_trial(self.config(trial))
+            self._check(config)
         except UserError as error:
             trial.problem = one_line(error)
             return None
+        return config
 
-    def _resolve(self, config: RunConfig) -> RunConfig:
-        config = self.bench.start(config.but(score_on="validation"))[0]
+    def _for_trial(self, config: RunConfig) -> RunConfig:
+        # A trial's model is thrown away, so it needs no second one to calibrate it.
+        config = config.but(score_on="validation", finetune=config.finetune.but(calibrate=False))
         if config.labels != "all" and 0 < self.data.label_count < config.labels:
             # The validation rows have taken some of the labels.
             config = config.but(labels=self.data.label_count)
-        return self.resources.resolve(config, self.data)
+        return self.resources.assign(config)
 
-    def _run(self, trial: Trial, config: RunConfig, step: int) -> Run:
+    def _check(self, config: RunConfig) -> Plan:
+        return self.resources.check(self.inputs.with_initial_net(config), self.data)
+
+    def _run(self, trial: Trial, config: RunConfig, step: int) -> RunSpec:
         seed = self.base.seed + step - 1
         folder = self.folder / "trials" / str(trial.number) / f"seed-{seed}"
         label = f"{self.label}trial {trial.number}, seed {seed}"
-        return Run(label, config.but(seed=seed), folder, self.steps, keeps_weights=False)
+        config = config.but(seed=seed)
+        return RunSpec(label, config, folder, self.steps, self.folds, keeps_model=False)
 
     def _survives(self, study: optuna.Study, trial: Trial, asked: optuna.Trial, step: int) -> bool:
         if len(trial.scores) < step and trial.problem:
@@ -250,37 +289,35 @@ class Search:
 
     def _save(self) -> None:
         trials = [asdict(trial) for trial in self.trials]
-        write_json(self.folder / "trials.json", trials, durable=True)
+        write_json(self.folder / TRIALS_STATE, trials, durable=True)
         if rows := self.rows():
-            write_csv(self.folder / "trials.csv", rows)
+            write_csv(self.folder / TRIALS_TABLE, rows)
 
 
-def conduct(searches: Sequence[Search], workers: Workers) -> None:
+def run_searches(searches: Sequence[Search], workers: Workers, queue: JobQueue) -> None:
     """Run the searches side by side, so that the workers have as many jobs as possible."""
     progress = workers.progress
     afterwards = progress.total - progress.finished
     for batches in itertools.zip_longest(*(search.rounds() for search in searches), fillvalue=()):
         left = sum(search.steps * search.runs_left() for search in searches)
-        progress.total = progress.finished + left + afterwards
-        owners = {
-            run.folder: (search, trial, run)
-            for search, batch in zip(searches, batches, strict=True)
-            for trial, run in batch
-        }
-        for finished in workers.run([run for *_, run in owners.values()]):
-            for run, outcome in finished:
-                search, trial, _ = owners[run.folder]
-                search.record(trial, outcome)
-    progress.total = progress.finished + afterwards
+        progress.expect(progress.finished + left + afterwards - progress.total)
+        outcomes = queue.run([spec for batch in batches for _, spec in batch], workers)
+        for search, batch in zip(searches, batches, strict=True):
+            for trial, spec in batch:
+                search.record(trial, outcomes[spec.folder])
+    progress.expect(progress.finished + afterwards - progress.total)
 
 
 def _matters(key: str, config: RunConfig, pretraining_steps: int) -> bool:
-    """Whether a key of the usual space has an effect of its own on these settings."""
+    """Whether a key of the default space has an effect of its own on these settings."""
     section = key.partition(".")[0]
     pretrained = bool(config.pretraining_stages or config.init)
+    if section == "family" and not config.supervised_stage:
+        # Reconstruction always favours less noise and a weaker penalty, so it cannot judge them.
+        return False
     if section == "finetune":
         # The blocks' rate is searched once: as a share for pretrained ones, or else directly.
-        return bool(config.supervised_stage) and {
+        return config.supervised_stage in ("finetune", "joint") and {
             "finetune.encoder_share": pretrained and config.finetune.encoder_lr == "auto",
             "finetune.encoder_lr": not pretrained,
             "finetune.effort": config.finetune.epochs == "auto" and not config.finetune.steps,
@@ -289,7 +326,7 @@ def _matters(key: str, config: RunConfig, pretraining_steps: int) -> bool:
         "layerwise": "layerwise" in config.stages and pretraining_steps > 0,
         "unrolled": "unrolled" in config.stages and pretraining_steps > 0,
         "joint": "joint" in config.stages and config.joint.weight > 0,
-        "family": config.stages != ["finetune"] or reaches_control(key, config),
+        "family": role_of(config) == "pretrained" or reaches_control(key, config),
     }.get(section, True)
 
 

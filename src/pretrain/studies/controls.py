@@ -1,0 +1,70 @@
+"""The controls that the arms of a comparison must beat. Nothing here imports torch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pretrain.config.run import FamilyConfig, RunConfig
+from pretrain.config.space import Space, Tunable, reaches_control
+from pretrain.config.study import StudyConfig
+from pretrain.studies.arms import CONTROL, Arm
+
+
+def with_controls(
+    arms: Sequence[Arm], default: Arm, study: StudyConfig, searched: Space
+) -> list[Arm]:
+    """All controls and then all pretrained arms, each with the names of those it must beat.
+
+    A pretrained arm must beat the `default` control, and a matched one that has its network and
+    fine-tuning. With `time_matched`, it must also beat one that trains for as long as it does.
+    """
+    base = default.config
+
+    def control_for(arm: Arm, name: str) -> Arm:
+        config, tunable = without_pretraining(arm.config, base), arm.tunable
+        # Keys of what the control does not train would spend its trials on no change at all.
+        own = {key: values for key, values in tunable.own.items() if reaches_control(key, config)}
+        # With fewer keys than its arm, it could run out of settings to try before the arm does.
+        # And it always searches the rate of its blocks, since the arm's may be lower.
+        kept = tunable.default.keys() if own != searched else {"finetune.encoder_lr"}
+
+        def configure(drawn: tuple[str, ...]) -> RunConfig:
+            return without_pretraining(tunable.configure(drawn), base)
+
+        return Arm(name, "control", config, Tunable(configure, tunable.default, own, kept))
+
+    controls = [control_for(default, CONTROL)]
+    controls += [replace(arm, controls=(CONTROL,)) for arm in arms if arm.role == "control"]
+    others = []
+    for arm in (arm for arm in arms if arm.role == "pretrained"):
+        wanted = without_pretraining(arm.config, base)
+        matches = [c for c in controls if without_pretraining(c.config, base) == wanted]
+        if not matches:
+            matches = [control_for(arm, f"{CONTROL}({arm.name})")]
+            controls += matches
+        matched = matches[0].name
+        if study.time_matched:
+            longer = control_for(arm, f"{CONTROL}+time({arm.name})")
+            others.append(replace(arm, controls=(longer.name, matched, CONTROL)))
+            others.append(replace(longer, time_of=(arm.name, matched)))
+        else:
+            others.append(replace(arm, controls=(matched, CONTROL)))
+    return [_against(arm, study.control) for arm in controls + others]
+
+
+def without_pretraining(config: RunConfig, base: RunConfig) -> RunConfig:
+    """`config` from random weights. What it no longer uses is set as in the default control."""
+    if config.joint.own_control and config.supervised_stage == "joint":
+        return config.but(stages=["joint"], joint=config.joint.but(weight=0.0))
+    supervised = [stage for stage in config.stages if stage not in config.pretraining_stages]
+    return config.but(
+        family=FamilyConfig.parse({"_target_": base.family.target}),
+        stages=["finetune" if stage == "joint" else stage for stage in supervised],
+        finetune=config.finetune.but(encoder_share=base.finetune.encoder_share),
+        **{key: getattr(base, key) for key in ("layerwise", "unrolled", "joint")},
+    )
+
+
+def _against(arm: Arm, control: str) -> Arm:
+    """Put the user's chosen control first, and name each only once."""
+    chosen = (control,) if arm.controls and control not in (CONTROL, arm.name) else ()
+    return replace(arm, controls=tuple(dict.fromkeys((*chosen, *arm.controls))))

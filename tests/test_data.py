@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from helpers import CPU
+from helpers import CPU, configure
 from scipy import ndimage
 from scipy.io import savemat
 
 from pretrain.config.data import HintsConfig
 from pretrain.data.augmentation import augment_images
 from pretrain.data.batches import batch_indices
-from pretrain.data.readers.named import IDX_FILES, load_named, read_idx
+from pretrain.data.load import load_corpus
+from pretrain.data.readers.named import IDX_FILES, read_idx, read_named
 from pretrain.data.splits import hold_out, label_order
 from pretrain.errors import UserError
 from pretrain.seeding import stream
@@ -135,13 +136,38 @@ def test_an_idx_file_reads_back_and_a_cut_one_is_named(seed, tmp_path):
         read_idx(path)
 
 
+def load_named(name, root):
+    return load_corpus(configure().data.but(name=name, root=root)).holdout()
+
+
+def write_idx_set(folder, labels):
+    pixels = np.arange(len(labels) * 20, dtype=np.uint8).reshape(-1, 4, 5)
+    labels = np.array(labels, np.uint8)
+    folder.mkdir(parents=True, exist_ok=True)
+    for stem, array in zip(IDX_FILES, (pixels, labels, pixels[:2], labels[:2]), strict=True):
+        (folder / f"{stem}.gz").write_bytes(gzip.compress(idx_bytes(array)))
+    return pixels
+
+
+def test_a_set_prefers_its_own_folder_and_refuses_the_files_of_the_other(tmp_path):
+    write_idx_set(tmp_path, [5, 0, 4, 1, 9, 2, 1, 3, 1, 4, 3, 5])
+    with pytest.raises(UserError, match="holds the files of MNIST"):
+        read_named("fashion_mnist", tmp_path)
+    write_idx_set(tmp_path / "FashionMNIST/raw", [9, 0, 0, 3])
+    firsts = [read_named(name, tmp_path).train.labels[0] for name in ("mnist", "fashion_mnist")]
+    assert firsts == [5, 9]
+
+
+@pytest.mark.parametrize("name", ["MNIST", "CIFAR10"])
+def test_a_missing_set_can_be_refused_without_a_download(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(getattr(torchvision.datasets, name), "download", lambda _: pytest.fail(""))
+    with pytest.raises(UserError, match="could not find"):
+        read_named(name.lower(), tmp_path, download=False)
+
+
 @pytest.mark.parametrize("folder", [".", "MNIST/raw"])
 def test_mnist_files_from_any_source_load(folder, tmp_path):
-    pixels = np.arange(6 * 20, dtype=np.uint8).reshape(6, 4, 5)
-    labels = np.arange(6, dtype=np.uint8)
-    (tmp_path / folder).mkdir(parents=True, exist_ok=True)
-    for stem, array in zip(IDX_FILES, (pixels, labels, pixels[:2], labels[:2]), strict=True):
-        (tmp_path / folder / f"{stem}.gz").write_bytes(gzip.compress(idx_bytes(array)))
+    pixels = write_idx_set(tmp_path / folder, range(6))
     data = load_named("mnist", tmp_path)
     np.testing.assert_allclose(data.train.rows.tensor()[:, 0], pixels / 255, rtol=1e-6)
     assert data.test.targets.tolist() == [0, 1]

@@ -1,5 +1,6 @@
-# For images; other data takes no hints.
-shift: 0.1
+# Augmentation. Images take every key but gain; signals take shift, gain, cutout and clean.
+# auto is 0.1, except for signals in which position matters.
+shift: auto
 rotate: 12
 scale: 0.1
 flip: auto

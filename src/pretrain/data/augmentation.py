@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pretrain.config.data import NO_HINTS as NO_HINTS
 from pretrain.config.data import HintsConfig
 
 # An elastic warp is a random sum of this many waves along each side, squared.

@@ -138,7 +138,10 @@ def test_later_files_are_read_with_the_training_files_habits(tmp_path):
 
 def test_the_decimal_mark_can_be_given(tmp_path):
     (tmp_path / "t.csv").write_text("a;b\n1.234;x\n999;y\n")
-    assert read_table(tmp_path / "t.csv", Reading(decimal="comma")).numbers("a").tolist() == [1234, 999]
+    assert read_table(tmp_path / "t.csv", Reading(decimal="comma")).numbers("a").tolist() == [
+        1234,
+        999,
+    ]
 
 
 def test_blanks_infinities_constants_and_identifiers():

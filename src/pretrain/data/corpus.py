@@ -16,7 +16,7 @@ from pretrain.data.holdout import Splitter
 from pretrain.data.kinds import Inputs, fit_inputs
 from pretrain.data.kinds.table import TableInputs
 from pretrain.data.readers.sources import Source
-from pretrain.data.readers.table import some
+from pretrain.data.readers.table import Table, some
 from pretrain.data.rows import Rows
 from pretrain.digests import digest_of
 from pretrain.errors import UserError
@@ -84,6 +84,15 @@ class Corpus:
     def fixed_test(self) -> bool:
         """Whether the test rows are given, or chosen by time. There are no folds then."""
         return self._given_test is not None or bool(self.config.time)
+
+    @cached_property
+    def row_numbers(self) -> np.ndarray:
+        """As a spreadsheet numbers a file's rows, header included; other rows count from 1."""
+        numbers = [
+            each.inputs.rows if isinstance(each.inputs, Table) else np.arange(len(each)) + 1
+            for each in self.sources
+        ]
+        return np.concatenate(numbers)
 
     @cached_property
     def digest(self) -> str:
@@ -215,6 +224,7 @@ class Corpus:
             fingerprints=np.union1d(self.keys[:, trained_on], self._earlier_keys),
             warnings=self.warnings,
             shared_pool=pool,
+            row_numbers=self.row_numbers,
         )
 
     def _split(self, ids: np.ndarray, encoded: Encoded) -> Split:
@@ -251,11 +261,3 @@ class NamedCorpus(Corpus):
         # Pixels stay bytes, which take a quarter of the memory.
         rows = Rows(torch.from_numpy(values)).map(preprocessing)
         return rows if len(index) == len(values) else rows.select(torch.from_numpy(index))
-
-
-def build_dataset(
-    sources: Sequence[Source], config: DataConfig, inherited: Inherited | None = None
-) -> Dataset:
-    from pretrain.data.load import load_corpus
-
-    return load_corpus(config, sources[0], inherited).holdout()

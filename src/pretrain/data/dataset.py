@@ -72,10 +72,8 @@ class Dataset:
     warnings: list[str] = field(default_factory=list)
     # Set where folds share their unlabelled rows; `train` then holds labelled rows only.
     shared_pool: SharedPool | None = None
-
-    @property
-    def images(self) -> bool:
-        return len(self.preprocessing.shape) == 3
+    # By position in the corpus, the number under which the user finds a row in its own file.
+    row_numbers: np.ndarray | None = None
 
     @property
     def pool(self) -> Rows:

@@ -6,6 +6,8 @@ import numpy as np
 
 # With fewer values than this, a column is a category whatever its name.
 MIN_IDS = 10
+# A column that counts rows has at least this many values for each row: a restart, or two visits.
+MIN_COUNTED_SHARE = 0.4
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
     r"|^(patient|subject|participant|person|customer|user)[\W_]?(id|no|nr|number|code)?$)"
@@ -21,11 +23,16 @@ def is_named_as_id(name: str) -> bool:
     return bool(_ID_NAME.search(name) or _SAVED_INDEX.fullmatch(name))
 
 
+def _spans_rows(values: np.ndarray) -> bool:
+    span = np.fmax.reduce(values) - np.fmin.reduce(values) + 1
+    return bool(MIN_COUNTED_SHARE * len(values) <= span <= 1.1 * len(values))
+
+
 def numbers_are_ids(name: str, values: np.ndarray) -> bool:
     """Whether these are whole numbers that are named like ids or count the rows, with repeats."""
     named, possibly = is_named_as_id(name), bool(_POSSIBLE_ID_NAME.search(name))
-    # Most columns of a wide table end here.
-    if not (named or possibly) and values[0] % 1:
+    # Most columns of a wide table end here, without being sorted.
+    if not (named or possibly) and (values[0] % 1 or not _spans_rows(values)):
         return False
     values = values[~np.isnan(values)]
     distinct = np.unique(values)
@@ -46,5 +53,5 @@ def numbers_are_ids(name: str, values: np.ndarray) -> bool:
     counts = count >= 0.95 * (distinct[-1] - distinct[0] + 1) and (
         distinct[0] in (0, 1) or count >= 200
     )
-    in_order = np.isin(steps, (0, 1)).mean() > 0.95 and count >= 0.4 * len(values)
+    in_order = np.isin(steps, (0, 1)).mean() > 0.95 and count >= MIN_COUNTED_SHARE * len(values)
     return bool(counts and (nearly_unique or in_order))

@@ -32,9 +32,8 @@ def suspect_values(
     inputs, missing = source.inputs, source.annotations.missing
     y = targets.values[: len(source)]
     if isinstance(inputs, Table):
-        names = [name for name, kind in columns.items() if kind != "text"]
-        values = inputs.matrix({name: columns[name] for name in names})
-        quantities = sum(columns[name] != "categorical" for name in names)
+        values, names = inputs.matrix(columns), list(columns)
+        quantities = sum(kind in ("numeric", "date") for kind in columns.values())
     elif inputs.ndim == 2 and source.kind == "table":
         step = 1 + inputs.size // MAX_ARRAY_VALUES
         values, y = without_marks(np.asarray(inputs[::step], float), missing), y[::step]
@@ -130,7 +129,8 @@ def _differences(
     x = np.take_along_axis(x, order, axis=0)
     ties = x[1:] == x[:-1]
     coded = ~ordered | (ties.mean(0) > 0.75)
-    neighbours = ties | ~coded
+    # Codes that seldom repeat say nothing about most rows.
+    neighbours = ~coded | (ties & (ties.mean(0) > 0.5))
     _, index, counts = np.unique(y, return_inverse=True, return_counts=True)
     if classify:
         differences = index[order][1:] != index[order][:-1]

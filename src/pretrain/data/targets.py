@@ -65,7 +65,7 @@ def read_targets(tables: Sequence[Table], name: str, config: DataConfig) -> Targ
 
 def class_key(label: str) -> str:
     """Labels with the same key are one class: they differ only in spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFC", label).split())
+    return " ".join(unicodedata.normalize("NFKC", label).split())
 
 
 def _blank(table: Table, name: str) -> np.ndarray:
@@ -153,13 +153,13 @@ def _key(label: str, number: float) -> str:
 
 
 def _check_classes(name: str, classes: list[str], config: DataConfig) -> list[str]:
-    """Warnings of classes that may be none. Raises if one may be another in different case."""
+    """Warnings of classes that may be none. Raises if two may be one, spelled differently."""
     warnings = []
     by_case = defaultdict(list)
     for label in classes:
-        by_case[label.casefold()].append(label)
+        by_case[label.casefold().removesuffix(".")].append(label)
     if alike := [" and ".join(labels) for labels in by_case.values() if len(labels) > 1]:
-        problem = f"{name} has labels that differ only in case ({some(alike, 3)})"
+        problem = f"{name} has labels that differ only in case or a full stop ({some(alike, 3)})"
         if config.task == "auto":
             raise UserError(
                 f"{problem}; spell them alike, or set data.task=classification to keep them apart"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pretrain.data.fingerprints import cell_hashes
+from pretrain.data.fingerprints import text_hashes
 from pretrain.data.readers import cells
 from pretrain.data.readers.table import Table
 
@@ -36,7 +36,7 @@ def group_keys(
     tables: Sequence[Table], name: str, prints: np.ndarray, warnings: list[str]
 ) -> np.ndarray:
     """A fingerprint of each row's group. A row without a group has its own, from `prints`."""
-    keys = np.concatenate([cell_hashes(table, name, "text") for table in tables]).view(np.int64)
+    keys = np.concatenate([text_hashes(table, name) for table in tables]).view(np.int64)
     blank = np.concatenate([(table.text(name) == "").to_numpy(bool) for table in tables])
     if blank.any():
         warnings.append(

@@ -107,7 +107,7 @@ class TableInputs(Inputs):
                 seen = {texts[code] for code in np.unique(codes[train])} - set(cells.BLANKS)
                 # One input even if no training row has a value, so that the column keeps its place.
                 categories[name] = sorted(seen) or [""]
-            numbers = table.matrix({n: kind for n, kind in columns.items() if n not in categories})
+            numbers = table.matrix(columns)[:, : len(columns) - len(categories)]
         else:
             numbers = source.inputs
         sample = sample_for_fitting(Rows(numbers).select(torch.from_numpy(train)))
@@ -129,13 +129,18 @@ class TableInputs(Inputs):
         inputs = source.inputs
         if isinstance(inputs, Table) and self.columns:
             self.lend_habits(inputs)
-            values = inputs.matrix(self.columns)
+            values = inputs.matrix(self.columns).copy()
             for position, name in enumerate(self.categories, len(self.median)):
                 values[:, position] = self._positions(inputs, name)
             for name, rows in self.unfamiliar(source).items():
                 unseen = some(sorted(inputs.text(name)[rows].unique()))
                 effect = "taken as blank" if name in self.categories else "of no effect"
                 source.notes.append(f"not seen in training, so {effect} in {name}: {unseen}")
+            if empty := np.flatnonzero(self.gaps(torch.from_numpy(values)).all(0)).tolist():
+                names = self.names
+                source.notes.append(
+                    f"{source.origin} has no value in {some([names[k] for k in empty])}"
+                )
             return values
         if self.columns:
             raise UserError(f"the model takes a table with {some(self.names)}; {describe(source)}")

@@ -77,6 +77,9 @@ def _to_number(cell: str, decimal: Decimal) -> float:
 
 def plain_numbers(column: pa.ChunkedArray, decimal: Decimal) -> np.ndarray | None:
     """The fast way to read a column that has only bare numbers and gaps; None for any other."""
+    first = (column[0].as_py() or "").strip() if len(column) else ""
+    if first[:1].isalpha() and first.lower() not in NO_NUMBER:
+        return None
     if decimal == "comma":
         if contains(column, "."):
             return None

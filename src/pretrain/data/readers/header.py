@@ -143,8 +143,8 @@ def _holds_values(header: list[str], columns: list[list[str]]) -> bool:
 
 
 def _starts_with_units(columns: list[list[str]]) -> bool:
-    """Whether the columns of numbers start with no number, and some with a word of their own."""
-    words = 0
+    """Whether the columns of numbers start with no number, and one with a word of their own."""
+    found = False
     for column in columns:
         is_number = np.isfinite(_numbers(column[:20]))
         is_gap = cells.are_gaps(column[:20])
@@ -152,6 +152,7 @@ def _starts_with_units(columns: list[list[str]]) -> bool:
             continue
         if is_number[0]:
             return False
-        if not is_gap[0] and column.count(column[0]) == 1:
-            words += 1
-    return words > 1
+        # A dash is how people write that there is no unit.
+        is_word = column[0] == "-" or not (is_gap[0] or _STARTS_AS_NUMBER.match(column[0]))
+        found |= is_word and column.count(column[0]) == 1
+    return found

@@ -70,10 +70,14 @@ class Table:
                 raise UserError(f"{origin} has two columns named {both}; rename one")
             self._columns[name] = column
         self.missing: list[str] = []
+        self._clear_caches()
+        self.add_missing(self.reading.missing)
+
+    def _clear_caches(self) -> None:
         self._distinct: dict[str, Distinct] = {}
         self._numbers: dict[str, tuple[np.ndarray, np.ndarray | None]] = {}
         self._days: dict[str, np.ndarray] = {}
-        self.add_missing(self.reading.missing)
+        self._matrix: tuple[list[tuple[str, str]], np.ndarray] | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -104,7 +108,7 @@ class Table:
         """From now on, cells that equal one of `marks` are gaps."""
         if not set(marks) <= set(self.missing):
             self.missing = sorted({*self.missing, *marks})
-            self._distinct, self._numbers, self._days = {}, {}, {}
+            self._clear_caches()
 
     def with_empty_rows(self) -> "Table":
         """The table with its empty rows back in place, so that results line up with the file."""
@@ -220,9 +224,16 @@ class Table:
         return self.days(name) if kind == "date" else self.distinct(name).codes
 
     def matrix(self, columns: Mapping[str, str]) -> np.ndarray:
-        """The `values` of columns, given with their kinds, as (rows, columns)."""
-        found = np.array([self.values(name, kind) for name, kind in columns.items()], float)
-        return found.reshape(len(columns), len(self)).T
+        """The `values` of columns, given with their kinds, as (rows, columns).
+
+        The result is kept for the next call, so it must not be changed.
+        """
+        if self._matrix is None or self._matrix[0] != list(columns.items()):
+            found = np.empty((len(self), len(columns)))
+            if columns:
+                np.stack([self.values(*column) for column in columns.items()], axis=1, out=found)
+            self._matrix = list(columns.items()), found
+        return self._matrix[1]
 
     def _parsed(self, name: str) -> tuple[np.ndarray, np.ndarray | None]:
         """The numbers, and the cells that are neither numbers nor gaps if there are any."""

@@ -70,6 +70,8 @@ def read_table(path: Path, reading: Reading | None = None) -> Table:
         if suffix in SHEETS:
             return _read_sheet(path, origin, reading)
         text, encoding = _read_text(path, reading.encoding)
+        # Windows programs start a file with a byte-order mark, and old ones end it with \x1a.
+        text = text.lstrip("\ufeff").rstrip("\x1a")
         if suffix == ".arff":
             table = from_frame(_read_arff(text, origin), origin, reading)
         else:
@@ -95,15 +97,21 @@ def from_frame(frame: pd.DataFrame, origin: str, reading: Reading | None = None)
 def _read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     """The file's text, and the encoding in which it was read."""
     content = DECOMPRESS.get(path.suffix.lower(), bytes)(path.read_bytes())
+    if encoding:
+        try:
+            return content.decode(encoding), encoding
+        except (UnicodeError, LookupError) as error:
+            raise UserError(f"cannot read {path} with data.encoding={encoding}: {error}") from error
     # Short cells full of accents look like noise to the default threshold.
-    decoded = charset_normalizer.from_bytes(
-        content, threshold=2, cp_isolation=[encoding] if encoding else ENCODINGS
-    ).best()
+    matches = charset_normalizer.from_bytes(content, threshold=2, cp_isolation=ENCODINGS)
+    # They come best first, but accents that are valid UTF-8 are never so by chance.
+    decoded = max(matches, key=lambda m: m.encoding == "utf_8" and m.multi_byte_usage, default=None)
     if decoded is None:
-        tried = encoding or "UTF-8, UTF-16 or Windows-1252"
-        raise UserError(f"{path} is not text in {tried}; set data.encoding, or save it as UTF-8")
-    # Old Windows programs end a file with \x1a.
-    return str(decoded).lstrip("\ufeff").rstrip("\x1a"), decoded.encoding
+        raise UserError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252; set data.encoding, "
+            "or save it as UTF-8"
+        )
+    return str(decoded), decoded.encoding
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:

@@ -1,5 +1,5 @@
 _target_: pretrain.families.ae.Autoencoder
-tied: false
+tied: auto
 likelihood: auto
 
 search:

@@ -1,5 +1,5 @@
 _target_: pretrain.families.dae.DenoisingAutoencoder
-tied: false
+tied: auto
 likelihood: auto
 corruption: auto
 noise: auto

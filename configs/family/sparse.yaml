@@ -1,5 +1,5 @@
 _target_: pretrain.families.sparse.SparseAutoencoder
-tied: false
+tied: auto
 likelihood: gaussian
 penalty: wta
 sparsity: auto

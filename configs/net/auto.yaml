@@ -7,6 +7,6 @@ batch_norm: auto
 kernel: auto
 pool: auto
 dilation: 1
-standardise: false
+standardise: true
 readout: auto
 options: {}

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from pretrain.config.schema import Auto
 from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Family, Span, Terms, batch_loss, per_row
 from pretrain.families.common.likelihood import LikelihoodName, choose_likelihood
+from pretrain.nets.blocks import STATISTICS_ROWS
 from pretrain.nets.decoder import Decoder
-
-# Enough rows for a mean or a range that only sets a starting point.
-STATISTICS_ROWS = 2000
 
 
 class Autoencoder(Family):
@@ -20,16 +19,17 @@ class Autoencoder(Family):
     """
 
     class Settings(Family.Settings):
-        tied: bool = False
+        tied: bool | Auto = False
         likelihood: LikelihoodName = "auto"
 
     def __init__(self, span: Span, settings: Settings, decoder_kernel: int | None = None) -> None:
         likelihood = choose_likelihood(
             settings.likelihood, span.bounds, span.blocks.in_shape[0], span.category_sizes
         )
-        super().__init__(span, settings.but(likelihood=likelihood.name))
+        tied = is_tied(settings, span)
+        super().__init__(span, settings.but(likelihood=likelihood.name, tied=tied))
         self.likelihood = likelihood
-        self.decoder = Decoder(span.blocks, settings.tied, decoder_kernel)
+        self.decoder = Decoder(span.blocks, tied, decoder_kernel)
 
     def prepare(self, rows: Rows) -> None:
         mean = rows.spaced(STATISTICS_ROWS).mean(lambda x: {"x": x})["x"]
@@ -62,3 +62,8 @@ class Autoencoder(Family):
 
     def evaluate(self, rows: Rows) -> dict[str, float]:
         return {name: mean.item() for name, mean in rows.mean(self.scores).items()}
+
+
+def is_tied(settings: Autoencoder.Settings, span: Span) -> bool:
+    """`auto` ties the decoder of a wide block, whose atoms must both detect and rebuild a patch."""
+    return span.kind == "patches" if settings.tied == "auto" else settings.tied

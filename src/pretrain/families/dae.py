@@ -10,13 +10,20 @@ from torch import Tensor
 from pretrain.config.schema import Auto
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
-from pretrain.families.ae import STATISTICS_ROWS, Autoencoder
+from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Span, Terms, batch_loss
 from pretrain.families.common.likelihood import Mixed
+from pretrain.nets.blocks import STATISTICS_ROWS
 from pretrain.nets.noise import chance, chance_like, chance_patches, masked
 
 DEFAULT_NOISE = {"mask": 0.3, "patch": 0.5, "gaussian": 0.3, "salt_pepper": 0.25, "swap": 0.2}
-PATCHES_PER_SIDE = 4
+# By the kind of input. Any other kind gets `patch`, which is `mask` where there are no maps.
+DEFAULT_CORRUPTION = {"table": "swap", "patches": "gaussian"}
+# Whitened patches need noise stronger than themselves before the atoms become edges.
+WHITENED_NOISE = 1.5
+# `patch` cuts an image or a signal into this many parts.
+PATCH_COUNT = 16
+# An outlier score on a table averages over this many random halves of the columns.
 HALVINGS = 6
 
 
@@ -89,7 +96,7 @@ class DenoisingAutoencoder(Autoencoder):
 
     def surprise(self, x: Tensor) -> Tensor:
         """A wide denoiser can copy an odd row, so on a table it must guess half of the columns."""
-        if x.dim() > 2:
+        if self.span.kind != "table":
             return super().surprise(x)
         column = self.likelihood.column if isinstance(self.likelihood, Mixed) else slice(None)
         shown = self.halves[:, column]
@@ -99,15 +106,17 @@ class DenoisingAutoencoder(Autoencoder):
 
 def _resolve(asked: DenoisingAutoencoder.Settings, span: Span) -> DenoisingAutoencoder.Settings:
     shape = span.blocks.in_shape
-    spatial, table = len(shape) == 3, len(shape) == 1 and span.start == 0
-    corruption = asked.corruption
+    corruption: str = asked.corruption
     if corruption == "auto":
-        corruption = "swap" if table else "patch"
-    if corruption == "patch" and table:
-        raise UserError("family.corruption=patch needs images; use mask or swap")
-    if corruption == "patch" and not spatial:
+        corruption = DEFAULT_CORRUPTION.get(span.kind, "patch")
+    if corruption == "patch" and span.kind == "table":
+        raise UserError("family.corruption=patch needs images or signals; use mask or swap")
+    if corruption == "patch" and len(shape) == 1:
         corruption = "mask"
-    noise = DEFAULT_NOISE[corruption] if asked.noise == "auto" else asked.noise
+    noise = asked.noise
+    if noise == "auto":
+        whitened = span.kind == "patches" and corruption == "gaussian"
+        noise = WHITENED_NOISE if whitened else DEFAULT_NOISE[corruption]
     if corruption != "gaussian" and noise >= 1:
         raise UserError(f"family.noise={noise:g} is the share of inputs corrupted; keep it below 1")
     if corruption == "gaussian" and (asked.corrupted_weight, asked.clean_weight) != (1, 1):
@@ -117,5 +126,5 @@ def _resolve(asked: DenoisingAutoencoder.Settings, span: Span) -> DenoisingAutoe
         )
     patch = asked.patch
     if corruption == "patch" and patch == "auto":
-        patch = math.ceil(min(shape[1:]) / PATCHES_PER_SIDE)
+        patch = math.ceil(min(shape[1:]) / PATCH_COUNT ** (1 / len(shape[1:])))
     return asked.but(corruption=corruption, noise=noise, patch=patch)

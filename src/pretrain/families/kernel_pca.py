@@ -14,7 +14,7 @@ from pretrain.errors import UserError
 from pretrain.families.base import Family, Span
 from pretrain.families.common.likelihood import exact
 from pretrain.families.pca import PrincipalComponents
-from pretrain.nets.blocks import BlockSpec, Dense
+from pretrain.nets.blocks import STATISTICS_ROWS, BlockSpec, Dense
 
 # Directions of the landmarks' kernel matrix below this share of the largest are rounding error.
 KERNEL_TOLERANCE = 1e-7
@@ -35,11 +35,19 @@ class KernelBlock(Dense):
     def __init__(self, spec: BlockSpec, kernel: str, landmarks: int, gamma: float) -> None:
         super().__init__(replace(spec, in_shape=(landmarks,), standardise=False))
         self.in_shape, self.kernel, self.gamma = spec.in_shape, kernel, gamma
+        self.standardises_rows = spec.standardise
         inputs = math.prod(spec.in_shape)
         self.landmarks = nn.Parameter(torch.randn(landmarks, inputs), requires_grad=False)
         self.register_buffer("centre", torch.zeros(inputs))
         self.register_buffer("spread", torch.tensor(math.sqrt(inputs)))
         self.register_buffer("inverse_root", self._inverse_root())
+
+    def prepare(self, rows: Rows) -> None:
+        """Scatter the random landmarks as widely as the rows lie, and about the same centre."""
+        if self.standardises_rows:
+            x = rows.spaced(STATISTICS_ROWS).tensor().flatten(1)
+            spread = x.var(0, correction=0).mean().sqrt()
+            self.fit(x.mean(0) + spread * torch.randn_like(self.landmarks))
 
     def similarities(self, x: Tensor) -> Tensor:
         """In float64, since an angle loses half its digits near a landmark."""

@@ -9,10 +9,11 @@ from torch import Tensor
 from pretrain.config.stages import StageName
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
-from pretrain.families.ae import STATISTICS_ROWS, Autoencoder
+from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Family, Span
 from pretrain.families.common.likelihood import LikelihoodName, full_precision
 from pretrain.nets.base import Block, LinearBlock, as_linear
+from pretrain.nets.blocks import STATISTICS_ROWS
 
 PATCHES_PER_ROW = 4
 # Beyond this many values, more rows change a mean or a covariance little.

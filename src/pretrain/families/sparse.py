@@ -9,13 +9,15 @@ from torch import Tensor
 
 from pretrain.config.schema import Auto
 from pretrain.errors import UserError
-from pretrain.families.ae import Autoencoder
+from pretrain.families.ae import Autoencoder, is_tied
 from pretrain.families.base import Batch, Span, Terms, batch_loss
 from pretrain.families.common.likelihood import full_precision
 from pretrain.families.exhibits import Exhibit, Histogram
 
 DEFAULT_WEIGHT = {"kl": 3.0, "l1": 0.1}
 DEFAULT_SPARSITY = 0.05
+# A wide block has so many atoms that each needs only about three patches of a batch.
+PATCH_SPARSITY = 0.012
 WINNER_KERNEL = 5
 THRESHOLD_MOMENTUM = 0.05
 
@@ -43,8 +45,9 @@ class SparseAutoencoder(Autoencoder):
     def __init__(self, span: Span, settings: Settings) -> None:
         if settings.penalty == "kl" and span.blocks.blocks[-1].activation.bounds != (0, 1):
             raise UserError("family.penalty=kl needs units in [0, 1]; use net.activation=sigmoid")
+        settings = settings.but(tied=is_tied(settings, span))
         # One winner per map is sparse already, and must rebuild more than its own window.
-        spatial = settings.penalty == "wta" and len(span.blocks.blocks[0].out_shape) > 1
+        spatial = settings.penalty == "wta" and span.blocks.blocks[0].keeps_maps
         kernel = settings.decoder_kernel
         if kernel == "auto":
             kernel = WINNER_KERNEL if spatial and not settings.tied else None
@@ -52,7 +55,8 @@ class SparseAutoencoder(Autoencoder):
             raise UserError("family.decoder_kernel must be odd, and needs family.tied=false")
         if settings.sparsity == "auto":
             maps = spatial and len(span.blocks.out_shape) > 1
-            settings = settings.but(sparsity=1.0 if maps else DEFAULT_SPARSITY)
+            of_units = PATCH_SPARSITY if span.kind == "patches" else DEFAULT_SPARSITY
+            settings = settings.but(sparsity=1.0 if maps else of_units)
         if settings.penalty == "kl" and settings.sparsity == 1:
             raise UserError("family.penalty=kl needs family.sparsity below 1")
         if settings.weight == "auto":
@@ -80,7 +84,7 @@ class SparseAutoencoder(Autoencoder):
     @property
     def finds_outliers(self) -> bool:
         # The places of a map's winners carry much of any image, typical or not.
-        return self.settings.penalty != "wta" or len(self.span.blocks.blocks[0].out_shape) == 1
+        return self.settings.penalty != "wta" or not self.span.blocks.blocks[0].keeps_maps
 
     @property
     def replayable(self) -> bool:

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pretrain.data.rows import Rows
-from pretrain.families.ae import STATISTICS_ROWS
 from pretrain.families.base import Batch, Family, Span, Terms, batch_loss
 from pretrain.families.common.likelihood import exact, full_precision
 from pretrain.families.exhibits import Exhibit, Histogram
 from pretrain.families.one_block import OneBlock
+from pretrain.nets.blocks import STATISTICS_ROWS
 
 # An atom that no row has used for this many steps starts again from a row.
 IDLE_STEPS = 50

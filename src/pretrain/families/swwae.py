@@ -44,11 +44,11 @@ class WhatWhereAutoencoder(Autoencoder):
     @property
     def finds_outliers(self) -> bool:
         # The switches alone carry much of any image, typical or not.
-        return not (self.settings.unpool and len(self.span.blocks.blocks[0].out_shape) > 1)
+        return not (self.settings.unpool and self.span.blocks.blocks[0].keeps_maps)
 
     def exhibits(self, x: Tensor) -> list[Exhibit]:
         codes, unpools = self.span.blocks.what_where(x[:ACROSS], self.pooling)
-        if not (self.sees_images and any(unpools)):
+        if not (self.span.kind in ("image", "signal") and any(unpools)):
             return []
         rows = [
             (name, self.likelihood.expected(self.decoder(codes[-1], ways)))

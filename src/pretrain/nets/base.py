@@ -90,10 +90,6 @@ class Block(nn.Module):
         return self.activation.bounds
 
     @property
-    def linear_in_input(self) -> bool:
-        return self.decodable and as_linear(self) is not None
-
-    @property
     def keeps_maps(self) -> bool:
         """Whether both input and code are maps, over a signal's steps or an image's pixels."""
         return len(self.in_shape) == len(self.out_shape) > 1
@@ -127,7 +123,9 @@ class Block(nn.Module):
         """The starting weight of an untied decoder, which `transpose` is given."""
         if linear := as_linear(self):
             # Starting as the transpose keeps what the block has learned when a stack is unrolled.
-            return linear.linear.weight.detach() * self.gain
+            weight = linear.linear.weight.detach()
+            # Arithmetic on a meta tensor would import torch's compiler, which takes a second.
+            return weight.clone() if weight.is_meta else weight * self.gain
         if self.keeps_maps:
             window = [self.spec.kernel] * (len(self.in_shape) - 1)
             shape = [self.out_shape[0], self.in_shape[0], *window]

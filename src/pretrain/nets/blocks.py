@@ -135,13 +135,17 @@ class Identity(Block):
         return x
 
 
+def check_kernel(spec: BlockSpec) -> None:
+    if spec.kernel % 2 == 0:
+        raise UserError(f"net.kernel must be odd, not {spec.kernel}")
+
+
 def pooled_shape(spec: BlockSpec) -> Shape:
     """The shape of a convolutional block's code; raises `UserError` where there is none."""
     sides = spec.in_shape[1:]
     if not sides:
         raise UserError("a convolution needs images or signals; use net=mlp")
-    if spec.kernel % 2 == 0:
-        raise UserError(f"net.kernel must be odd, not {spec.kernel}")
+    check_kernel(spec)
     if min(sides) < spec.pool:
         raise UserError(
             f"nothing is left of a map of {'×'.join(map(str, sides))} after pooling by "

@@ -18,7 +18,7 @@ class Mirror(nn.Module):
     def __init__(self, block: Block, tied: bool, kernel: int | None) -> None:
         super().__init__()
         if not block.decodable:
-            raise UserError("these blocks have no way back to decode by; use 'stages=[finetune]'")
+            raise UserError("these blocks have no way back to decode by; use another net or family")
         if tied and not as_linear(block):
             raise UserError(
                 "a tied decoder needs blocks with one weight matrix; use family.tied=false"

@@ -11,7 +11,8 @@ from pretrain.nets.blocks import Block, BlockSpec, Dense, Shape
 
 # Pairs of tokens are too many to list, so they are hashed into this many buckets.
 PAIR_BUCKETS = 2**18
-PAIR_MULTIPLIER = 1_000_003
+# Multiples of this share of the buckets lie evenly spread, so that pairs seldom collide.
+GOLDEN_SHARE = 0.6180339887
 COLUMNS = 8192
 COUNTED_ROWS = 100_000
 
@@ -39,7 +40,11 @@ class BagOfWords(Block):
         columns = min(columns, 4 * spec.vocabulary)
         self.dense = Dense(
             BlockSpec(
-                (columns,), spec.width, spec.activation, spec.batch_norm, standardise=spec.standardise
+                (columns,),
+                spec.width,
+                spec.activation,
+                spec.batch_norm,
+                standardise=spec.standardise,
             )
         )
         self.out_shape = self.dense.out_shape
@@ -58,7 +63,8 @@ class BagOfWords(Block):
         """The numbers of each row's tokens and pairs, with 0 wherever padding takes part."""
         tokens = tokens.long()
         first, second = tokens[:, :-1], tokens[:, 1:]
-        pairs = self.spec.vocabulary + (first * PAIR_MULTIPLIER + second) % self.buckets
+        stride = int(GOLDEN_SHARE * self.buckets) | 1
+        pairs = self.spec.vocabulary + (first * stride + second) % self.buckets
         return torch.cat([tokens, torch.where(second > 0, pairs, 0)], 1)
 
     def prepare(self, rows: Rows) -> None:
@@ -69,7 +75,9 @@ class BagOfWords(Block):
             # A term counts once in a row.
             distinct = terms[terms != F.pad(terms, (1, -1))]
             counts += distinct.bincount(minlength=len(counts))
-        counts, common = (part[: len(self.idf)] for part in counts.sort(descending=True, stable=True))
+        counts, common = (
+            part[: len(self.idf)] for part in counts.sort(descending=True, stable=True)
+        )
         columns = torch.arange(len(self.idf), device=rows.device)
         self.column.fill_(len(self.idf))
         self.column[common] = torch.where(counts > 0, columns, len(self.idf)).int()

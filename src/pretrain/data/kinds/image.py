@@ -95,7 +95,7 @@ class ImageInputs(Inputs):
 
     @property
     def default_block(self) -> str:
-        return "conv"
+        return "resnet" if self.photographs else "conv"
 
     def resolve_hints(self, hints: HintsConfig, flips: bool) -> HintsConfig:
         if hints.flip is True and not flips:

@@ -1,0 +1,5 @@
+_target_: pretrain.families.kmeans.SphericalKMeans
+iterations: 8
+
+search:
+  family.iterations: choice(3, 8, 20)

@@ -56,7 +56,7 @@ def test_l1_over_an_orthonormal_dictionary_is_least_at_the_soft_threshold():
 def test_l1_training_keeps_unit_atoms_and_sparsifies_an_overcomplete_code(digits):
     def trained(weight):
         settings = ("family=sparse", "family.penalty=l1", f"family.weight={weight}")
-        return pretrained(digits, *settings, *QUICK, "net.widths=[128]", "layerwise.epochs=10")
+        return pretrained(digits, *settings, *QUICK, "net.widths=[128]", "layerwise.epochs=30")
 
     free, penalised = trained(0), trained(1)
     atoms = penalised.layerwise_1.decoder.mirrors[0].weight

@@ -1,6 +1,6 @@
 """The settings under `net`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
@@ -23,7 +23,3 @@ class NetConfig(Section):
     standardise: bool = False
     readout: Readout | Auto = "top"
     options: dict[str, Any]
-
-    def fill(self, **defaults: Any) -> Self:
-        """A copy in which each of the given keys that is `auto` has its default."""
-        return self.but(**{k: value for k, value in defaults.items() if getattr(self, k) == "auto"})

@@ -12,6 +12,7 @@ out: null
 block: top
 pretrained: false
 blanks_only: false
+check_scale: true
 count: 64
 seed: 0
 device: cpu

@@ -44,7 +44,7 @@ def test_a_grid_search_takes_a_frame_with_categories_and_unlabelled_rows():
     ).fit(x, y)
     assert search.best_score_ > 0.9
     assert (search.predict(x) == frame["kind"]).mean() > 0.9
-    assert search.best_estimator_.model_.run.result["labels"] == 100
+    assert search.best_estimator_.model_.run.record.labels == 100
 
 
 def test_an_estimator_trains_what_the_command_line_trains(command):

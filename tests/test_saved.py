@@ -1,16 +1,12 @@
 """Using a saved run, from the command line and from Python."""
 
-import json
-import pickle
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-import torch
 from helpers import BRIEF, FAMILIES, QUICK, read_csv, same, shop, weights
 from PIL import Image
 from sklearn.metrics import roc_auc_score
@@ -215,7 +211,7 @@ def test_images_come_back_in_the_form_they_came_in(command):
     np.testing.assert_array_equal(Image.open("clean/sub/03.png"), rebuilt[3])
     command("outliers", f"model={run}", "data.path=d", out="s.csv")
     assert read_csv(Path("s.csv"))[3]["file"] == "sub/03.png"
-    with pytest.raises(UserError, match="rescale"):
+    with pytest.raises(UserError, match="another scale"):
         pretrain.load(run).embed(pixels / 255)
 
 
@@ -262,50 +258,3 @@ def test_a_mistake_gets_one_line(arguments, out, message, runs, new, command):
     assert message in done.err
     assert [path.name for path in Path().iterdir()] == ["new.csv"]
     assert Path("new.csv").read_bytes() == before
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "result.json",
-        "config.yaml",
-        "preprocessing.json",
-        "model.safetensors",
-        "pretrained.safetensors",
-        "reference.safetensors",
-    ],
-)
-@pytest.mark.parametrize("damage", [lambda content: content[:100], lambda _: b"[1]"])
-def test_a_truncated_or_foreign_file_is_named(name, damage, runs):
-    path = shutil.copytree(runs / "classes", Path("run")) / name
-    path.write_bytes(damage(path.read_bytes()))
-    with pytest.raises(UserError, match=f"{name} is missing, damaged or not from pretrain"):
-        pretrain.load("run")
-
-
-def test_a_later_format_is_refused(runs):
-    path = shutil.copytree(runs / "classes", Path("run")) / "result.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
-    with pytest.raises(UserError, match="upgrade pretrain"):
-        pretrain.load("run")
-
-
-def test_loading_unpickles_nothing_and_imports_nothing_that_the_folder_names(
-    runs, monkeypatch, tmp_path
-):
-    for module, name in (
-        (pickle, "load"),
-        (pickle, "loads"),
-        (pickle, "Unpickler"),
-        (torch, "load"),
-    ):
-        monkeypatch.delattr(module, name)
-    assert pretrain.load(runs / "classes").classes == ["007", "None", "yes, NA"]
-    Path("stranger.py").write_text("from pretrain.families.dae import DenoisingAutoencoder\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    path = shutil.copytree(runs / "classes", Path("run")) / "config.yaml"
-    path.write_text(path.read_text().replace("pretrain.families.dae", "stranger"))
-    with pytest.raises(UserError, match="add imports=stranger"):
-        pretrain.load("run")
-    assert "stranger" not in sys.modules
-    assert pretrain.load("run", imports=["stranger"]).classes

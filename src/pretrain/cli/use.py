@@ -10,11 +10,16 @@ from pretrain.data.readers.sources import Source
 from pretrain.data.readers.table import Table
 from pretrain.errors import UserError, say
 from pretrain.folders import claim
+from pretrain.inference.labelling import identifiers
 from pretrain.inference.model import Model
 from pretrain.inference.reader import open_run
-from pretrain.inference.writers import ARRAYS, TABLES, write_images, write_result
+from pretrain.inference.writers import ARRAYS, TABLES, as_frame, write_images, write_result
 
 FORMATS = (*TABLES, *ARRAYS)
+# Beside an array of a folder's images, the file that holds their names.
+NAMES_SUFFIX = ".files.csv"
+
+Result = pd.DataFrame | np.ndarray
 
 
 def use(command: str, config: UseConfig) -> None:
@@ -31,7 +36,8 @@ def use(command: str, config: UseConfig) -> None:
         return config.out
 
     if command == "export":
-        for line in model.export(path := out("model.onnx")).split("\n"):
+        path = out("model.onnx")
+        for line in model.export(path).splitlines():
             say(line)
         say(f"Checked against onnxruntime and saved in {path}")
         return
@@ -40,46 +46,64 @@ def use(command: str, config: UseConfig) -> None:
         path = out("samples.csv" if isinstance(result, pd.DataFrame) else "samples.npy")
         write_result(path, result)
     else:
-        assert config.data.path
-        source = model.read(config.data.path, config.data)
+        source = model.read(config.data.path, **config.data.model_dump(exclude={"path"}))
         result, default_name = _answer(command, config, model, source)
-        _write(path := out(default_name), result, source, rebuilt=command == "reconstruct")
+        path = out(default_name)
+        if command == "reconstruct":
+            _write_like_input(path, result, source)
+        else:
+            _write(path, _with_ids(result, path, model, source), source)
     say(f"Saved {len(result):,} rows in {path}")
 
 
-def _answer(
-    command: str, config: UseConfig, model: Model, source: Source
-) -> tuple[pd.DataFrame | np.ndarray, str]:
+def _answer(command: str, config: UseConfig, model: Model, source: Source) -> tuple[Result, str]:
     """The result, and its file's name if the user gave none."""
+    check = config.check_scale
     if command == "predict":
-        return model.predict(source), "predictions.csv"
+        return model.predict(source, check_scale=check), "predictions.csv"
     if command == "embed":
-        return model.embed(source, config.block, config.pretrained), "codes.npy"
+        return model.embed(source, config.block, config.pretrained, check_scale=check), "codes.npy"
     if command == "outliers":
         return model.outliers(source), "scores.csv"
+    result = model.reconstruct(source, config.blanks_only, check_scale=check)
     suffix = Path(source.origin).suffix.lower()
-    ending = "" if source.files else suffix if suffix in FORMATS else ".csv"
-    return model.reconstruct(source, config.blanks_only), f"clean{ending}"
+    if source.files:
+        return result, "clean"
+    return result, f"clean{suffix if suffix in FORMATS else '.csv'}"
 
 
-def _write(path: Path, result: pd.DataFrame | np.ndarray, source: Source, rebuilt: bool) -> None:
+def _with_ids(result: Result, path: Path, model: Model, source: Source) -> Result:
+    """A table ends with the input's id columns, and an array holds the numbers alone."""
+    ids = identifiers(model.preprocessing, source)
+    if not ids:
+        return result
+    if isinstance(result, pd.DataFrame):
+        return result.iloc[:, : -len(ids)] if path.suffix.lower() in ARRAYS else result
+    return result if path.suffix.lower() in ARRAYS else as_frame(result).assign(**ids)
+
+
+def _write_like_input(path: Path, result: Result, source: Source) -> None:
+    if isinstance(source.inputs, Table):
+        write_result(path, result, like=source.inputs)
+    elif source.files and path.suffix.lower() not in FORMATS:
+        write_images(path, np.asarray(result), source.files)
+    else:
+        _write(path, result, source)
+
+
+def _write(path: Path, result: Result, source: Source) -> None:
     if source.files and isinstance(result, np.ndarray):
-        if path.suffix.lower() not in FORMATS:
-            write_images(path, result, source.files)
-            return
-        # An array has no place for the files' names.
-        write_result(path.with_suffix(".files.csv"), pd.DataFrame({"file": source.files}))
-    write_result(
-        path, result, source.inputs if rebuilt and isinstance(source.inputs, Table) else None
-    )
+        write_result(path.with_suffix(NAMES_SUFFIX), pd.DataFrame({"file": source.files}))
+    write_result(path, result)
 
 
 def _check_out(command: str, out: Path, given: Path | None, trained_on: list[Path]) -> None:
-    for path in filter(None, (given, *trained_on)):
-        if out.exists() and path.exists() and out.samefile(path):
-            raise UserError(f"out={out} is the input itself or the run's data; choose another name")
     if blocker := next((parent for parent in out.parents if parent.is_file()), None):
         raise UserError(f"{blocker} is a file, so out cannot be inside it")
+    inputs = [path for path in (given, *trained_on) if path and path.exists()]
+    for written in (out, out.parent / f"{out.stem}{NAMES_SUFFIX}"):
+        if written.exists() and any(map(written.samefile, inputs)):
+            raise UserError(f"{written} is the input itself or the run's data; choose another out")
     endings = (".onnx",) if command == "export" else FORMATS
     to_folder = command == "reconstruct" and given and given.is_dir()
     if not to_folder and (out.suffix.lower() not in endings or out.is_dir()):

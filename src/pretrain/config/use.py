@@ -2,11 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-)
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from pretrain.config.data import Reading
 from pretrain.config.schema import Location, OneOrMore, Section
@@ -25,6 +21,7 @@ class UseConfig(Section):
     block: PositiveInt | Literal["top", "latent"]
     pretrained: bool
     blanks_only: bool
+    check_scale: bool
     count: Annotated[int, Field(gt=0, le=1_000_000)]
     seed: NonNegativeInt
     device: str

@@ -2,11 +2,10 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator
-from itertools import chain
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,41 +13,45 @@ import torch
 from torch import Tensor, nn
 
 from pretrain.config.data import Reading
-from pretrain.data.kinds.table import TableInputs
-from pretrain.data.readers.cells import BLANKS
-from pretrain.data.readers.sources import Source, as_source
+from pretrain.data.backbones.features import extracting
+from pretrain.data.readers.sources import Source
 from pretrain.data.readers.table import Table
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
+from pretrain.inference import labelling, scale, tables
+from pretrain.inference.chunks import collect
+from pretrain.inference.outliers import score_outliers
 from pretrain.inference.saved_run import SavedRun
-from pretrain.nets.stack import Network, Stack
 from pretrain.seeding import seeded
 from pretrain.training.fit import Fit
 from pretrain.training.hardware import choose_device
-from pretrain.training.outliers import outlier_scores, percentiles
-from pretrain.training.tasks import Task
 
-# A path, as `data.path` takes it; or a data frame or an array.
-Data: TypeAlias = str | PathLike[str] | pd.DataFrame | np.ndarray | Source
-
-BLAMED_COLUMNS = 3
-FILLING_ROUNDS = 3
+SAMPLED_AT_ONCE = 256
 
 
 class Model:
+    """A trained model, as `pretrain.load` and the results of `pretrain.run` give it.
+
+    Its methods take `data` in any form that training takes: a path, a data frame, an array, a
+    tensor or a list of sentences. They give a result for each row, in order. Most refuse data on
+    another scale than the training data's, unless they are given `check_scale=False`.
+
+    Attributes:
+        classes: The class labels as text, or None for regression and for a run without labels.
+        tell: Called with each warning about the data, such as a category that training never saw.
+    """
+
     def __init__(
         self, run: SavedRun, device: str = "cpu", tell: Callable[[str], None] = warnings.warn
     ) -> None:
-        """`tell` hears of skipped files and unseen categories."""
-        self.tell = tell
-        self.run, self.device = run, choose_device(device)
+        self.run, self.device, self.tell = run, choose_device(device), tell
         self.preprocessing, self.classes = run.preprocessing, run.classes
         self._modules = nn.ModuleList(filter(None, (run.pretrained, run.network))).to(self.device)
         self._dtype = torch.float32
 
     @classmethod
-    def from_fit(cls, fit: Fit, device: str = "cpu") -> "Model":
-        """The model that training gave, without a folder."""
+    def from_fit(cls, fit: Fit, device: str = "cpu") -> Self:
+        """Return the model that `fit` holds, on `device`. No folder is needed."""
         return cls(SavedRun.from_fit(fit), device)
 
     def double(self) -> None:
@@ -59,178 +62,141 @@ class Model:
     @property
     def encoder(self) -> nn.Sequential:
         """A copy of the final stack, in evaluation mode. It takes what `inputs` returns."""
-        return nn.Sequential(*copy.deepcopy(self._stack(pretrained=False))).eval()
+        return nn.Sequential(*copy.deepcopy(self.run.final_stack)).eval()
 
-    def inputs(self, data: Data) -> Tensor:
-        """The rows as the network takes them."""
-        return self._rows(self.read(data)).tensor()
+    def read(self, data: Any, **keys: Any) -> Source:
+        """Read `data` once, for any of the other methods.
 
-    def predict(self, data: Data) -> pd.DataFrame:
-        """`prediction`, and for classes a column `p(CLASS)` for each."""
-        task, network = self.supervised()
+        Args:
+            data: The rows.
+            **keys: How to read them, as under `data.` on the command line: `decimal="comma"`.
+
+        Returns:
+            An object that the other methods take as their `data`.
+        """
+        return self.preprocessing.read(data, Reading.parse(keys, under="data."))
+
+    def inputs(self, data: Any, *, check_scale: bool = True) -> Tensor:
+        """Return the rows of `data` as the network takes them: one tensor, scaled and encoded."""
+        return self._rows(self.read(data), check_scale).tensor()
+
+    def predict(self, data: Any, *, check_scale: bool = True) -> pd.DataFrame:
+        """Predict the target of each row of `data`.
+
+        Returns:
+            A frame with `prediction`, a label or a number in the target's units; for classes, a
+            column `p(CLASS)` for each; and then the id columns of `data`.
+        """
+        task, network = self.run.task, self.run.network
+        if not (task and network):
+            raise UserError(
+                "this run saw no labels; fine-tune it with run init=RUN data.target=COLUMN"
+            )
         source = self.read(data)
-        output = self._apply(network, source)
-        decoded = task.decode(output).numpy()
-        if self.classes is None:
-            return _labelled(data, source, {"prediction": decoded})
-        chances = zip(self.classes, output.softmax(1).numpy().T, strict=True)
-        labels = np.array(self.classes, object)[decoded]
-        return _labelled(data, source, {"prediction": labels, **{f"p({c})": p for c, p in chances}})
+        output = torch.from_numpy(collect(self._rows(source, check_scale).map(network)))
+        columns = labelling.predictions(task, self.classes, output)
+        return labelling.labelled(columns, self.preprocessing, source, data)
 
-    def embed(self, data: Data, block: int | str = "top", pretrained: bool = False) -> np.ndarray:
-        """Flat codes of a block (counted from 1), after fine-tuning unless `pretrained`."""
-        encode = self.encoding(block, pretrained)
-        return self._apply(lambda x: encode(x).flatten(1), self.read(data)).numpy()
+    def embed(
+        self,
+        data: Any,
+        block: int | str = "top",
+        pretrained: bool = False,
+        *,
+        check_scale: bool = True,
+    ) -> np.ndarray:
+        """Compute the code of each row of `data`.
 
-    def outliers(self, data: Data) -> pd.DataFrame:
-        """`score`, its `percentile` among training rows and, for tables, the worst `columns`."""
-        source, model, reference = self.read(data), self.run.pretrained, self.run.reference
-        rows = self._rows(source)
-        blamed = {}
-        if isinstance(self.preprocessing, TableInputs) and model.data_family.finds_outliers:
-            scores, blamed["columns"] = self._score_and_blame(rows, self.preprocessing)
-        else:
-            scores = rows.map(lambda x: outlier_scores(model, reference["codes"], x).cpu()).tensor()
-        ranks = percentiles(scores, reference["scores"])
-        found = {"score": scores.numpy(), "percentile": ranks.numpy(), **blamed}
-        return _labelled(data, source, found)
+        Args:
+            data: The rows.
+            block: "top" for what the head sees, a block's number from 1, or "latent" for a VAE.
+            pretrained: Whether to use the stack from before fine-tuning.
+            check_scale: Whether to refuse data on another scale.
 
-    def reconstruct(self, data: Data, blanks_only: bool = False) -> pd.DataFrame | np.ndarray:
-        """The input, denoised and without gaps, in its own form and units."""
-        source, inputs = self.read(data), self.preprocessing
+        Returns:
+            An array of (rows, features).
+        """
+        encode, rows = self.run.encoder(block, pretrained), self._rows(self.read(data), check_scale)
+        return collect(rows.map(encode))
 
-        def rebuild(raw: Tensor) -> Tensor:
-            rebuilt = inputs.invert(self.run.pretrained.data_family.reconstruct(self._prepare(raw)))
-            if not isinstance(inputs, TableInputs):
-                return rebuilt
-            gaps = inputs.gaps(raw)
-            # Each round starts from better guesses than the median.
-            for _ in range(FILLING_ROUNDS * bool(gaps.any())):
-                guess = self._prepare(torch.where(gaps, rebuilt, raw))
-                rebuilt = inputs.invert(self.run.pretrained.data_family.reconstruct(guess))
-            return torch.where(gaps, rebuilt, raw) if blanks_only else rebuilt
+    def outliers(self, data: Any) -> pd.DataFrame:
+        """Score how unusual each row of `data` is. Data on any scale is taken.
 
-        parts = _arrays(self._values(source).map(rebuild))
-        if isinstance(inputs, TableInputs) and isinstance(source.inputs, Table):
-            rebuilt = inputs.frame(_joined(parts, len(source)))
-            frame = _rewritten(source.inputs, rebuilt, blanks_only)
-            return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
-        return _joined(map(source.in_own_form, parts), len(source))
+        Returns:
+            A frame with `score`, its `percentile` among training rows, for a table the `columns`
+            most to blame, and then the id columns of `data`.
+        """
+        source = self.read(data)
+        columns = score_outliers(self.run, source, self._rows(source, check_scale=False))
+        return labelling.labelled(columns, self.preprocessing, source, data)
+
+    def reconstruct(
+        self, data: Any, blanks_only: bool = False, *, check_scale: bool = True
+    ) -> pd.DataFrame | np.ndarray:
+        """Denoise the rows of `data` and fill their gaps.
+
+        Args:
+            data: The rows.
+            blanks_only: Whether to leave every cell of a table that has a value as it is.
+            check_scale: Whether to refuse data on another scale.
+
+        Returns:
+            A frame for a table and otherwise an array, in the form and units of `data`.
+        """
+        self.run.require_own_values("reconstruct")
+        source, table = self.read(data), tables.as_table(self.preprocessing)
+        values, family = self._values(source, check_scale), self.run.pretrained.data_family
+
+        def rebuild(batch: Tensor) -> Tensor:
+            return self.preprocessing.invert(family.reconstruct(self._prepare(batch)))
+
+        if not table:
+            return collect(values.map(rebuild), source.in_own_form)
+        filled = values.map(lambda x: tables.with_gaps_filled(table, rebuild, x, blanks_only))
+        if not isinstance(source.inputs, Table):
+            return collect(filled, source.in_own_form)
+        frame = tables.rewritten(source.inputs, table.frame(collect(filled)), blanks_only)
+        return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
 
     def sample(self, count: int = 64, seed: int = 0) -> pd.DataFrame | np.ndarray:
-        """New rows from a generative family, in the data's units; images are channels first."""
+        """Draw `count` new rows from a generative family. The same `seed` gives the same rows.
+
+        Returns:
+            A frame for a table and otherwise an array, channels first, in the data's units.
+        """
+        self.run.require_own_values("sample")
+        family, table = self.run.pretrained.data_family, tables.as_table(self.preprocessing)
         with seeded(seed, "sample"), torch.no_grad():
-            sizes = [len(part) for part in torch.arange(count).split(256)]
-            drawn = torch.cat([self.run.pretrained.data_family.sample(size) for size in sizes])
-        values, inputs = self.preprocessing.invert(drawn).cpu().numpy(), self.preprocessing
-        return (
-            inputs.frame(values) if isinstance(inputs, TableInputs) and inputs.columns else values
-        )
+            parts = torch.arange(count).split(SAMPLED_AT_ONCE)
+            drawn = torch.cat([family.sample(len(part)) for part in parts])
+        values = self.preprocessing.invert(drawn).cpu().numpy()
+        return table.frame(values) if table and table.columns else values
 
     def export(self, path: str | PathLike[str]) -> str:
-        """Write the model as ONNX, check it, and return how its input is to be prepared."""
+        """Write the model to `path` as ONNX, once onnxruntime has given the same answers.
+
+        Returns:
+            How to lay out the input, in words.
+        """
         from pretrain.inference.export import export_onnx
 
         return export_onnx(self.run, Path(path))
 
-    def read(self, data: Data, reading: Reading | None = None) -> Source:
-        return as_source(data, reading or Reading(), self.preprocessing.shape)
-
-    def supervised(self) -> tuple[Task, Network]:
-        if not (self.run.task and self.run.network):
-            raise UserError(
-                "this run saw no labels; fine-tune it with run init=RUN data.target=COLUMN"
-            )
-        return self.run.task, self.run.network
-
-    def encoding(self, block: int | str, pretrained: bool) -> Callable[[Tensor], Tensor]:
-        if block == "latent":
-            model = self.run.pretrained
-            family = list(model.families.values())[-1] if model.families else model.data_family
-            return lambda x: family.latent(model.stack.part(0, family.span.start)(x))
-        stack = self._stack(pretrained)
-        if block != "top" and block not in range(1, len(stack) + 1):
-            raise UserError(f"block={block}: the model has blocks 1 to {len(stack)}")
-        return stack if block == "top" else stack.part(0, int(block))
-
-    def _stack(self, pretrained: bool) -> Stack:
-        return (
-            self.run.pretrained if pretrained else self.run.network or self.run.pretrained
-        ).stack
+    def _values(self, source: Source, check_scale: bool) -> Rows:
+        """The rows in their own units. Whatever the user should know of them is told once."""
+        with extracting(self.device, download=False):
+            values = Rows(self.preprocessing.values(source), self.device)
+        doubts = scale.check_scale(self.run, values, source.origin) if check_scale else []
+        messages = [*source.notes, *source.warnings, *doubts]
+        source.notes, source.warnings = [], []
+        for message in messages:
+            self.tell(message)
+        return values
 
     def _prepare(self, values: Tensor) -> Tensor:
-        return self.preprocessing(values).to(self._dtype)
+        x = self.preprocessing(values)
+        # Token ids stay whole numbers.
+        return x.to(self._dtype) if x.is_floating_point() else x
 
-    def _rows(self, source: Source) -> Rows:
-        return self._values(source).map(self._prepare)
-
-    def _values(self, source: Source) -> Rows:
-        values = self.preprocessing.values(source)
-        while source.notes:
-            self.tell(source.notes.pop(0))
-        return Rows(values, self.device)
-
-    def _apply(self, function: Callable[[Tensor], Tensor], source: Source) -> Tensor:
-        return torch.from_numpy(_joined(_arrays(self._rows(source).map(function)), len(source)))
-
-    @torch.no_grad()
-    def _score_and_blame(self, rows: Rows, inputs: TableInputs) -> tuple[Tensor, np.ndarray]:
-        sizes = torch.tensor([1] * len(inputs.median) + list(inputs.category_sizes))
-        owners = torch.repeat_interleave(sizes).to(self.device)
-        scores, worst = [], []
-        for x in rows.chunks():
-            errors = self.run.pretrained.data_family.surprise(x)
-            by_column = errors.new_zeros(len(x), len(sizes)).index_add(1, owners, errors)
-            scores.append(errors.sum(1).cpu())
-            worst.append(by_column.topk(min(BLAMED_COLUMNS, len(sizes))).indices.cpu())
-        names = np.array(inputs.names, object)[torch.cat(worst).numpy()]
-        return torch.cat(scores), np.array(list(map("; ".join, names.tolist())), object)
-
-
-@torch.no_grad()
-def _arrays(rows: Rows) -> Iterator[np.ndarray]:
-    for x in rows.chunks():
-        yield x.cpu().numpy()
-
-
-def _joined(parts: Iterator[np.ndarray], rows: int) -> np.ndarray:
-    """Unlike a concatenation, this never holds the result twice."""
-    first = next(parts)
-    whole, start = np.empty((rows, *first.shape[1:]), first.dtype), 0
-    for part in chain([first], parts):
-        whole[start : start + len(part)] = part
-        start += len(part)
-    return whole
-
-
-def _labelled(data: Data, source: Source, columns: dict[str, Any]) -> pd.DataFrame:
-    """With what tells the rows apart: the images' files, or a data frame's index."""
-    index = data.index if isinstance(data, pd.DataFrame) else None
-    return pd.DataFrame(({"file": source.files} if source.files else {}) | columns, index)
-
-
-def _rewritten(table: Table, rebuilt: pd.DataFrame, blanks_only: bool) -> pd.DataFrame:
-    """The table with its input columns replaced, or only their gaps; other cells stay as typed."""
-    frame = table.frame.copy()
-    for name, column in rebuilt.set_axis(frame.index).items():
-        given = frame[table.find(name)]
-        if column.dtype.kind == "M" and ":" not in "".join(table.text(name)[:100]):
-            column = column.dt.round("D")
-        if blanks_only:
-            category = column.dtype.kind not in "fM"
-            gaps = table.text(name).isin(BLANKS).to_numpy() if category else table.gaps(name)
-            if not category and given.dtype.kind == "O":
-                column = _as_typed(column, table, name)
-            column = (
-                given.astype(object).mask(gaps, column).infer_objects() if gaps.any() else given
-            )
-        frame[table.find(name)] = column
-    return frame.reset_index(drop=True)
-
-
-def _as_typed(column: pd.Series, table: Table, name: str) -> pd.Series:
-    """Numbers or dates, written as the table writes its own."""
-    if column.dtype.kind == "M":
-        layout = table.date_formats[name]
-        return column.dt.strftime(layout) if "%" in layout else column.astype(str)
-    return column.map(repr).str.replace(".", "," if table.decimal == "comma" else ".")
+    def _rows(self, source: Source, check_scale: bool) -> Rows:
+        return self._values(source, check_scale).map(self._prepare)

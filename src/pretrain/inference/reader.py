@@ -1,6 +1,5 @@
 """Opening a run's folder, which may have come from anyone: data is read, and no code is run."""
 
-import copy
 import itertools
 import json
 import sys
@@ -16,15 +15,17 @@ from safetensors.torch import load
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from pretrain import plugins
 from pretrain.config.compose import from_yaml
 from pretrain.config.run import ModelConfig
 from pretrain.data.kinds import Inputs, parse_inputs
 from pretrain.errors import UserError, one_line
 from pretrain.inference.saved_run import SavedRun
-from pretrain.nets.stack import BLOCKS, Network, build_stack
+from pretrain.nets.stack import BLOCKS, Stack, build_stack
 from pretrain.storage import run_folder as files
 from pretrain.storage.record import FORMAT, RunRecord
 from pretrain.training.model import StackedModel
+from pretrain.training.network import predictor_for
 from pretrain.training.tasks import Classification, Regression, Task
 
 State = dict[str, Tensor]
@@ -45,19 +46,21 @@ def open_run(folder: Path, imports: Sequence[str] = ()) -> SavedRun:
         _check_trusted(config.net.block, imports)
     inputs, classes, task = _read_preprocessing(folder)
 
+    def stack() -> Stack:
+        return build_stack(
+            config.net, inputs.shape, config.seed, getattr(inputs, "vocabulary_size", 0)
+        )
+
     with _reading(folder / files.PRETRAINED) as path:
         state = load(path.read_bytes())
         # The stack goes first, because a family takes its own sizes from the stack's.
-        blocks = {k.removeprefix("stack."): v for k, v in state.items() if k.startswith("stack.")}
-        _check_shapes(lambda: build_stack(config.net, inputs.shape, config.seed), blocks)
+        _check_shapes(lambda: nn.ModuleDict({"stack": stack()}), state, prefix="stack.")
         pretrained = _restore(lambda: StackedModel(config, inputs, classes), state)
     network = None
     if task:
         with _reading(folder / files.MODEL) as path:
-            network = _restore(
-                lambda: Network(copy.deepcopy(pretrained.stack), task.outputs),
-                load(path.read_bytes()),
-            )
+            tuned = load(path.read_bytes())
+            network = _restore(lambda: predictor_for(stack(), task.outputs, tuned), tuned)
     with _reading(folder / files.REFERENCE) as path:
         reference = load(path.read_bytes())
         if not {"scores", "codes", "fingerprints"} <= set(reference):
@@ -110,6 +113,8 @@ def _read_preprocessing(folder: Path) -> tuple[Inputs, list[str] | None, Task | 
 
 def _check_trusted(name: str, imports: Sequence[str]) -> None:
     """Refuse a class whose lookup would import a module that the user has not vouched for."""
+    if name in plugins.registered:
+        return
     module, _, attribute = name.rpartition(".")
     shipped = module.rpartition(".")[0] in SHIPPED_PACKAGES
     shipped = shipped and module.replace(".", "_").isidentifier()
@@ -132,7 +137,7 @@ def _restore(build: Callable[[], M], state: State) -> M:
     return module.eval()
 
 
-def _check_shapes(build: Callable[[], nn.Module], state: State) -> None:
+def _check_shapes(build: Callable[[], nn.Module], state: State, prefix: str = "") -> None:
     """Build on the meta device, which takes no memory, since the settings may promise any size."""
     count, thread = itertools.count(), threading.get_ident()
 
@@ -143,7 +148,8 @@ def _check_shapes(build: Callable[[], nn.Module], state: State) -> None:
 
     with register_module_parameter_registration_hook(limit_depth), torch.device("meta"):
         expected = build().state_dict()
-    if {k: v.shape for k, v in expected.items()} != {k: v.shape for k, v in state.items()}:
+    saved = {name: tensor.shape for name, tensor in state.items() if name.startswith(prefix)}
+    if saved != {name: tensor.shape for name, tensor in expected.items()}:
         raise ValueError(MISMATCH)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime, time
 from pathlib import Path
 from typing import IO
 
@@ -37,7 +38,7 @@ def write_result(path: Path, result: pd.DataFrame | np.ndarray, like: Table | No
             np.save(file, result) if suffix == ".npy" else np.savez(file, X=result)
         return
     if isinstance(result, np.ndarray):
-        result = pd.DataFrame(result.reshape(len(result), -1), copy=False).rename(columns=str)
+        result = as_frame(result)
     if suffix == ".xlsx" and (len(result) >= 2**20 or result.shape[1] > 2**14):
         raise UserError(f"the result is too large for a sheet; use out={path.stem}.csv")
     with replacing(path) as file:
@@ -45,11 +46,30 @@ def write_result(path: Path, result: pd.DataFrame | np.ndarray, like: Table | No
             result.to_parquet(file, index=False)
         elif suffix == ".xlsx":
             options = {"options": {"strings_to_formulas": False, "strings_to_urls": False}}
-            result.to_excel(file, index=False, engine="xlsxwriter", engine_kwargs=options)
+            _without_zones(result).to_excel(
+                file, index=False, engine="xlsxwriter", engine_kwargs=options
+            )
         else:
             delimiter = "\t" if suffix == ".tsv" else like.delimiter if like else ","
             mark = "," if like and like.decimal == "comma" else "."
             _write_text(file, _defused(result), delimiter, mark)
+
+
+def as_frame(array: np.ndarray) -> pd.DataFrame:
+    """With flat rows, and columns named 0, 1, 2 and so on."""
+    return pd.DataFrame(array.reshape(len(array), -1), copy=False).rename(columns=str)
+
+
+def _without_zones(frame: pd.DataFrame) -> pd.DataFrame:
+    """A sheet's times have no zone, so a time that has one is written as ISO text."""
+
+    def spell(cell: object) -> object:
+        return cell.isoformat() if isinstance(cell, datetime | time) and cell.tzinfo else cell
+
+    frame = frame.copy(deep=False)
+    for name in [name for name, dtype in frame.dtypes.items() if dtype.kind in "MO"]:
+        frame[name] = frame[name].map(spell, na_action="ignore")
+    return frame
 
 
 def _write_text(file: IO[bytes], frame: pd.DataFrame, delimiter: str, mark: str) -> None:

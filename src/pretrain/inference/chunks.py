@@ -1,0 +1,21 @@
+"""Computing a result a chunk of rows at a time."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from pretrain.data.rows import Rows
+
+
+@torch.no_grad()
+def collect(rows: Rows, convert: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
+    """All rows as one array. Unlike a concatenation, this never holds the result twice."""
+    whole, start = np.empty(0), 0
+    for chunk in rows.chunks():
+        part = convert(chunk.cpu().numpy())
+        if start == 0:
+            whole = np.empty((len(rows), *part.shape[1:]), part.dtype)
+        whole[start : start + len(part)] = part
+        start += len(part)
+    return whole

@@ -86,6 +86,16 @@ def test_each_setting_reaches_the_weights(setting, digits, tmp_path):
     assert not same(weights(tmp_path / "a"), weights(tmp_path / "b"))
 
 
+def test_bf16_learns_as_fp32_does(digits, tmp_path):
+    settings = ("family=ae", *QUICK, "layerwise.epochs=5")
+    errors = [
+        run(digits, tmp_path / precision, *settings, f"precision={precision}")
+        .result["stages"][0]["held_out"]["squared_error"]
+        for precision in ("fp32", "bf16")
+    ]  # fmt: skip
+    assert errors[1] == pytest.approx(errors[0], rel=0.05)
+
+
 def test_the_penalties_by_hand():
     settings = configure().finetune.but(l2=0.1, weight_elimination=2, elimination_scale=2)
     found = penalties([torch.tensor([[0.0, 2.0]]), torch.tensor([[-4.0]])], settings)

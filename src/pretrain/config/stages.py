@@ -29,9 +29,6 @@ class StageConfig(Section):
     patience: PositiveInt | None
     hints: bool
 
-    def fill(self, **defaults: object) -> Self:
-        return self.but(**{k: value for k, value in defaults.items() if getattr(self, k) == "auto"})
-
 
 class ProbeConfig(Section):
     views: Annotated[int, Field(ge=1, le=MAX_VIEWS)] | Auto = "auto"

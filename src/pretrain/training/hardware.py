@@ -61,8 +61,8 @@ def memory_bytes(device: torch.device) -> int:
 def autocast(precision: str, device: torch.device) -> AbstractContextManager[object]:
     if precision == "fp32":
         return nullcontext()
-    # A cached cast would outlive the recording of a step.
-    return torch.autocast(device.type, torch.bfloat16, cache_enabled=device.type == "cpu")
+    # A cached cast of a weight would go stale: torch keeps it until the outermost autocast ends.
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)
 
 
 @cache

@@ -31,7 +31,7 @@ def release() -> str:
     return version("pretrain")
 
 
-class Identity(BaseModel):
+class WorkIdentity(BaseModel):
     """What a command was started with, as `started.json` holds it."""
 
     command: str

@@ -11,7 +11,7 @@ from pretrain.config.run import RunConfig
 from pretrain.errors import Unfinished, UserError, interruption, one_line
 from pretrain.families.base import Family
 from pretrain.folders import STARTED, claim, locked, write_json
-from pretrain.identity import Identity, code_digests, release
+from pretrain.identity import WorkIdentity, code_digests, release
 from pretrain.nets.stack import block_class
 from pretrain.plugins import locate
 from pretrain.storage.run_folder import CONFIG, RESULT
@@ -33,14 +33,14 @@ class Occupied(UserError):
 
 def identity_of(
     command: str, settings: Mapping[str, Any], data: str | None, plans: Iterable[Plan] = ()
-) -> Identity:
+) -> WorkIdentity:
     """`data` is a digest of the data, and `plans` name the families and blocks that will run."""
     classes = {
         kind
         for plan in plans
         for kind in (locate(plan.family.target, Family), block_class(plan.net.block))
     }
-    return Identity(
+    return WorkIdentity(
         command=command,
         settings=json.loads(json.dumps(settings)),
         data=data,
@@ -49,16 +49,16 @@ def identity_of(
     )
 
 
-def read_identity(out: Path | None) -> Identity | None:
+def read_identity(out: Path | None) -> WorkIdentity | None:
     """What `out` was started with; None for a new folder."""
     if out is None:
         return None
     try:
         if (out / STARTED).is_file():
-            return Identity.model_validate_json((out / STARTED).read_bytes())
+            return WorkIdentity.model_validate_json((out / STARTED).read_bytes())
         if (out / RESULT).is_file() and (out / CONFIG).is_file():
             # A run inside a study has no started.json of its own.
-            return Identity(command="run", settings=from_yaml(out / CONFIG))
+            return WorkIdentity(command="run", settings=from_yaml(out / CONFIG))
     except ValueError as error:
         raise UserError(f"cannot tell what {out} holds; choose another out") from error
     return None
@@ -99,7 +99,7 @@ def finished_by_other_release(
 
 @contextmanager
 def occupied(
-    out: Path | None, asked: Identity, may_grow: Collection[str] = (), patient: bool = False
+    out: Path | None, asked: WorkIdentity, may_grow: Collection[str] = (), patient: bool = False
 ) -> Iterator[Path]:
     """The folder to work in, for this process alone. A stop inside it can be resumed.
 
@@ -126,7 +126,7 @@ def occupied(
 
 
 def check_same(
-    folder: Path, earlier: Identity, asked: Identity, may_grow: Collection[str] = ()
+    folder: Path, earlier: WorkIdentity, asked: WorkIdentity, may_grow: Collection[str] = ()
 ) -> None:
     """Refuse other work, naming the first cause: the data, a key, or a source file."""
     _check_command(folder, earlier, asked.command)
@@ -153,7 +153,7 @@ def _has_grown(old: Any, new: Any) -> bool:
     return isinstance(old, int) and isinstance(new, int) and new > old
 
 
-def _check_command(folder: Path, earlier: Identity, command: str) -> None:
+def _check_command(folder: Path, earlier: WorkIdentity, command: str) -> None:
     if earlier.command != command:
         raise UserError(f"{folder} holds a {earlier.command}; choose another out")
 

@@ -1,10 +1,12 @@
 import json
+import sys
 
 import pytest
 import torch
 
 from pretrain.cli import main as cli
-from pretrain.data.readers.named import load_named
+from pretrain.config.compose import CONFIGS, Composer
+from pretrain.data.load import load_corpus
 from pretrain.execution.processes import make_forking_safe
 
 # Several tests fork.
@@ -15,13 +17,15 @@ torch.set_num_threads(1)
 
 @pytest.fixture(scope="session")
 def digits():
-    return load_named("digits", None)
+    return load_corpus(Composer(CONFIGS / "run.yaml").run([]).data).holdout()
 
 
 @pytest.fixture(autouse=True)
 def _own_folder_and_seed(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    # Commands add the folders of users' modules.
+    monkeypatch.setattr(sys, "path", list(sys.path))
     torch.manual_seed(0)
 
 

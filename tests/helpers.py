@@ -137,11 +137,12 @@ def run(data, folder, *overrides):
     return train_in(folder, data, configure(*overrides))
 
 
-def compose_study(*overrides):
-    """A comparison's own keys, and its arms on a table with their controls."""
+def compose_study(*overrides, inputs=None):
+    """A comparison's own keys, and its arms with their controls."""
+    inputs = inputs or ImageInputs(shape=(1, 28, 28), scale=255)
     composer = ArmComposer(Request.of("compare", overrides))
     study, arms = composer.study, composer.arms(composer.study.by_kind["table"])
-    return study, with_controls(arms, composer.control(), study, composer.searched)
+    return study, with_controls(arms, composer.control(), study, composer.searched, inputs)
 
 
 def weights(folder, name="model"):

@@ -43,8 +43,9 @@ def briefly(monkeypatch):
 
 
 @pytest.fixture
-def users_files(digits, monkeypatch):
-    monkeypatch.setattr(load, "load_named", lambda *_: digits)
+def users_files(monkeypatch):
+    digits = load.read_named("digits", None)
+    monkeypatch.setattr(load, "read_named", lambda *_: digits)
     shop().to_csv("houses.csv", index=False)
     shop(20, seed=1).to_csv("new.csv", index=False)
     for k, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (20, 8, 8), np.uint8)):

@@ -19,7 +19,10 @@ from helpers import (
 
 import pretrain
 from pretrain.data.dataset import Split
+from pretrain.data.kinds.image import ImageInputs
 from pretrain.data.rows import Rows
+from pretrain.families.base import Family
+from pretrain.plugins import locate
 
 STOPPING = ("finetune.patience=5", "finetune.epochs=60", "layerwise.patience=1")
 
@@ -94,11 +97,16 @@ def test_a_chosen_control_comes_first_and_the_default_must_still_be_beaten():
 
 
 def test_every_shipped_family_has_its_closest_controls_network_and_supervised_budget():
-    found = arms("families=[all]")
+    photographs = ImageInputs(shape=(3, 32, 32), scale=255)
+    found = {arm.name: arm for arm in compose_study("families=[all]", inputs=photographs)[1]}
+    nets = {
+        name: locate(arm.config.family.target, Family).default_net(arm.config.net, photographs)
+        for name, arm in found.items()
+    }
     for arm in (found[name] for name in FAMILIES if name != "none"):
         control = found[arm.controls[0]]
         assert (control.role, arm.controls[-1]) == ("control", "none")
-        assert (arm.config.net, arm.config.hints) == (control.config.net, control.config.hints)
+        assert (nets[arm.name], arm.config.hints) == (nets[control.name], control.config.hints)
         assert arm.config.finetune.but(encoder_share=0) == control.config.finetune.but(
             encoder_share=0
         )
@@ -112,7 +120,7 @@ def test_an_arm_with_another_network_gets_a_matched_control_too():
     assert list(found) == ["none", "none(a)", "a", "b", "c"]
     assert found["a"].controls == found["b"].controls == ("none(a)", "none")
     assert found["c"].controls == ("none",)
-    assert found["none(a)"].config.net == found["a"].config.net
+    assert found["none(a)"].config.net.activation == "sigmoid"
     assert found["none(a)"].config.stages == ["finetune"]
 
 

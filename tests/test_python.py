@@ -53,7 +53,8 @@ def test_data_in_memory_gives_a_model_and_leaves_no_file(form, blobs, tmp_path, 
     predicted = result.model.predict(frame if form == "frame" else x)["prediction"].astype(int)
     assert result.test["error"] < 10 and (predicted == y).mean() > 0.9
     assert "<table" in result._repr_html_()
-    assert result.folder is None and not list(tmp_path.iterdir())
+    assert result.folder is None and not list(tmp_path.glob("*pretrain*"))
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
 def test_studies_return_their_tables_and_models_and_leave_no_file(blobs, tmp_path, monkeypatch):

@@ -202,7 +202,7 @@ def test_a_finished_folder_of_0_2_0_shows_its_result_untouched(name, command, tm
     arguments = json.loads(Path("commands.json").read_text())[name]
     before = snapshot(tmp_path / name)
     shown = command(*arguments, out=tmp_path / name)
-    assert (shown.status, snapshot(tmp_path / name)) == (0, before)
+    assert (shown.err, snapshot(tmp_path / name)) == ("", before)
     assert "error" in shown.out
     assert command(*arguments, "finetune.steps=31", out=tmp_path / name).status == 2
 

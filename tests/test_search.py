@@ -2,18 +2,15 @@
 
 import json
 import shlex
-from dataclasses import replace
 from statistics import fmean
 
 import pytest
-import torch
 import yaml
 from helpers import BRIEF, FAMILIES, QUICK, read_csv, same, shop, weights
 
 from pretrain.config.compose import CONFIGS, Composer
 from pretrain.config.space import compose_sweep, split_space
 from pretrain.data import load
-from pretrain.data.dataset import Split
 from pretrain.training import plan
 
 SWEEP = ("sweep", *QUICK, "seeds=2")
@@ -47,13 +44,14 @@ def test_the_winner_is_the_best_on_validation_rows_and_its_command_repeats_it(co
     assert pasted.result["test"]["error"] == winner["test"]["error"]
 
 
-def test_workers_an_extension_and_the_test_labels_change_no_trial(command, digits, monkeypatch):
+def test_workers_an_extension_and_the_test_labels_change_no_trial(command, monkeypatch):
     # The first trial takes a single step, so later ones must beat it.
     space = ("finetune.epochs=0.1", "finetune.epochs=interval(0.1,10)")
     search = (*SWEEP, "family=none", *space, "generation=4")
     whole = command(*search, "trials=10", "workers=2")
-    shuffled = Split(digits.test.rows, digits.test.targets[torch.randperm(len(digits.test.rows))])
-    monkeypatch.setattr(load, "load_named", lambda *_: replace(digits, test=shuffled))
+    digits = load.read_named("digits", None)
+    shuffled = digits._replace(test=digits.test._replace(labels=digits.test.labels[::-1]))
+    monkeypatch.setattr(load, "read_named", lambda *_: shuffled)
     parts = command(*search, "trials=1", "workers=1").folder
     for count in (6, 10):
         command(*search, f"trials={count}", "workers=1", out=parts)

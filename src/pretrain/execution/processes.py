@@ -8,12 +8,15 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import numpy as np
 import psutil
 import torch
 from joblib.externals import loky
@@ -26,8 +29,8 @@ POLL_SECONDS = 0.2
 
 class _Worker(NamedTuple):
     shared: Any
-    # In shared memory: the work that each worker has done on its present item.
-    partial: Any
+    # In a file that all workers map: the work that each has done on its present item.
+    partial: np.ndarray
     slot: int
 
 
@@ -40,20 +43,21 @@ class Processes:
         # A fork inherits torch and the data at no cost, but cannot inherit a GPU.
         if sys.platform == "linux" and not torch.accelerator.is_available():
             make_forking_safe()
-            context, executor = multiprocessing.get_context("fork"), ProcessPoolExecutor
+            context = multiprocessing.get_context("fork")
         else:
-            # Unlike multiprocessing's spawn, loky does not run the user's script again, and can
-            # send classes that were defined in a notebook.
-            context, executor = loky.backend.get_context("loky"), loky.ProcessPoolExecutor
+            # Unlike multiprocessing's spawn, this does not run the user's script again.
+            context = loky.backend.get_context("loky")
         self.count = count
-        self.others = set(multiprocessing.active_children())
-        self.partial = context.RawArray("d", count)
+        self.scratch = TemporaryDirectory(prefix="pretrain-", ignore_cleanup_errors=True)
+        path = Path(self.scratch.name, "progress")
+        self.partial = np.memmap(path, float, "w+", shape=count)
         slots = context.SimpleQueue()
         for slot in range(count):
             slots.put(slot)
-        options = {"mp_context" if executor is ProcessPoolExecutor else "context": context}
-        start = (os.getpid(), shared, self.partial, slots, gpus)
-        self.pool = executor(count, initializer=_start, initargs=start, **options)
+        start = (os.getpid(), shared, path, slots, gpus)
+        self.pool = loky.ProcessPoolExecutor(
+            count, context=context, initializer=_start, initargs=start
+        )
 
     def map(
         self, items: Sequence[WorkItem[Result]], progress: Progress
@@ -63,18 +67,14 @@ class Processes:
             while waiting:
                 for future in wait(waiting, POLL_SECONDS, FIRST_COMPLETED).done:
                     yield waiting.pop(future), future.result()
-                progress.advance(sum(self.partial))
+                progress.advance(float(self.partial.sum()))
         except BrokenProcessPool as error:
             raise Unfinished("a worker died; if memory ran out, use fewer workers") from error
 
     def close(self) -> None:
         # Nothing is lost: a run's files are whole at every moment.
-        if isinstance(self.pool, ProcessPoolExecutor):
-            for process in set(multiprocessing.active_children()) - self.others:
-                process.kill()
-            self.pool.shutdown(cancel_futures=True)
-        else:
-            self.pool.shutdown(kill_workers=True)
+        self.pool.shutdown(kill_workers=True)
+        self.scratch.cleanup()
 
 
 @cache
@@ -104,13 +104,13 @@ def make_forking_safe() -> None:
     os.register_at_fork(before=end_threads)
 
 
-def _start(owner: int, shared: Any, partial: Any, slots: Any, gpus: Sequence[str]) -> None:
+def _start(owner: int, shared: Any, progress: Path, slots: Any, gpus: Sequence[str]) -> None:
     global _worker
     # Ctrl-C reaches every process in the terminal, and the owner answers it for all.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     end_with(owner)
-    _worker = _Worker(shared, partial, slots.get())
+    _worker = _Worker(shared, np.memmap(progress, float, "r+"), slots.get())
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[_worker.slot % len(gpus)]
 

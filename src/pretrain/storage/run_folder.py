@@ -147,7 +147,9 @@ def reference_of(fit: Fit) -> dict[str, Tensor]:
     """What is kept of the training rows: their outlier scores, codes and fingerprints."""
     if fit.pretrained not in _references:
         with configured(fit.plan):
-            _references[fit.pretrained] = build_reference(fit.pretrained, fit.data.pool)
+            _references[fit.pretrained] = build_reference(
+                fit.pretrained, fit.data.pool, fit.data.preprocessing
+            )
     return _references[fit.pretrained] | {"fingerprints": torch.from_numpy(fit.data.fingerprints)}
 
 

@@ -1,26 +1,30 @@
-"""The controls that the arms of a comparison must beat. Nothing here imports torch."""
+"""The controls that the arms of a comparison must beat."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from pretrain.config.run import FamilyConfig, RunConfig
 from pretrain.config.space import Space, Tunable, reaches_control
 from pretrain.config.study import StudyConfig
+from pretrain.data.kinds import Inputs
+from pretrain.families.base import Family
+from pretrain.plugins import locate
 from pretrain.studies.arms import CONTROL, Arm
 
 
 def with_controls(
-    arms: Sequence[Arm], default: Arm, study: StudyConfig, searched: Space
+    arms: Sequence[Arm], default: Arm, study: StudyConfig, searched: Space, inputs: Inputs
 ) -> list[Arm]:
     """All controls and then all pretrained arms, each with the names of those it must beat.
 
     A pretrained arm must beat the `default` control, and a matched one that has its network and
     fine-tuning. With `time_matched`, it must also beat one that trains for as long as it does.
     """
-    base = default.config
+    matching = partial(without_pretraining, base=default.config, inputs=inputs)
 
     def control_for(arm: Arm, name: str) -> Arm:
-        config, tunable = without_pretraining(arm.config, base), arm.tunable
+        config, tunable = matching(arm.config), arm.tunable
         # Keys of what the control does not train would spend its trials on no change at all.
         own = {key: values for key, values in tunable.own.items() if reaches_control(key, config)}
         # With fewer keys than its arm, it could run out of settings to try before the arm does.
@@ -28,7 +32,7 @@ def with_controls(
         kept = tunable.default.keys() if own != searched else {"finetune.encoder_lr"}
 
         def configure(drawn: tuple[str, ...]) -> RunConfig:
-            return without_pretraining(tunable.configure(drawn), base)
+            return matching(tunable.configure(drawn))
 
         return Arm(name, "control", config, Tunable(configure, tunable.default, own, kept))
 
@@ -36,8 +40,8 @@ def with_controls(
     controls += [replace(arm, controls=(CONTROL,)) for arm in arms if arm.role == "control"]
     others = []
     for arm in (arm for arm in arms if arm.role == "pretrained"):
-        wanted = without_pretraining(arm.config, base)
-        matches = [c for c in controls if without_pretraining(c.config, base) == wanted]
+        wanted = matching(arm.config)
+        matches = [c for c in controls if matching(c.config) == wanted]
         if not matches:
             matches = [control_for(arm, f"{CONTROL}({arm.name})")]
             controls += matches
@@ -51,8 +55,10 @@ def with_controls(
     return [_against(arm, study.control) for arm in controls + others]
 
 
-def without_pretraining(config: RunConfig, base: RunConfig) -> RunConfig:
+def without_pretraining(config: RunConfig, base: RunConfig, inputs: Inputs) -> RunConfig:
     """`config` from random weights. What it no longer uses is set as in the default control."""
+    # What net=auto means may depend on the family, which the control will not have.
+    config = config.but(net=locate(config.family.target, Family).default_net(config.net, inputs))
     if config.joint.own_control and config.supervised_stage == "joint":
         return config.but(stages=["joint"], joint=config.joint.but(weight=0.0))
     supervised = [stage for stage in config.stages if stage not in config.pretraining_stages]

@@ -156,7 +156,7 @@ class StudyProtocol:
         arms = composer.arms(defaults)
         if study.families == ["all"]:
             arms = [arm for arm in arms if arm.name in study.arms or self._suits_data(arm)]
-        arms = with_controls(arms, composer.control(), study, composer.searched)
+        arms = with_controls(arms, composer.control(), study, composer.searched, inputs)
         by_default = defaults.self_training and study.baselines
         if by_default if study.self_training == "auto" else study.self_training:
             arms.append(replace(composer.self_training(), controls=(CONTROL,)))

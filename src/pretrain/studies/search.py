@@ -216,10 +216,15 @@ class Search:
 
     def _draw(self, study: optuna.Study, number: int) -> tuple[Trial, optuna.Trial] | None:
         saved = self.trials[number] if number < len(self.trials) else None
-        known = saved.draws if saved else self._defaults() if number == 0 else {}
-        # The default space's keys start with the true defaults, also those that lie outside their ranges.
-        drawn = {} if saved else self.space if number else self.tunable.own
-        keys = [key for key in self.space if key in known or key in drawn]
+        known: dict[str, Any] = {}
+        if saved:
+            known, keys = saved.draws, [key for key in self.space if key in saved.draws]
+        elif number == 0:
+            # A key of the default space keeps its default, even one that lies outside its range.
+            known = self._defaults()
+            keys = [key for key in self.space if key in known or key in self.tunable.own]
+        else:
+            keys = list(self.space)
         distributions = {key: _distribution(self.space[key]) for key in keys}
         seen = {frozenset(self.overrides(trial)) for trial in self.trials[:number]}
         for attempt in range(MAX_DRAWS):

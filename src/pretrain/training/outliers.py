@@ -17,7 +17,8 @@ SIZE_VALUES, SIZE_ROWS = 2**18, 50
 def outlier_scores(model: StackedModel, codes: Tensor, x: Tensor) -> Tensor:
     if model.data_family.finds_outliers:
         return model.data_family.surprise(x).flatten(1).sum(1)
-    distances = torch.cdist(model.stack.features(x), codes.to(x))
+    features = model.stack.features(x)
+    distances = torch.cdist(features, codes.to(features))
     # The nearest is skipped, since for a training row it may be the row itself.
     nearest = distances.topk(min(NEIGHBOURS + 1, len(codes)), largest=False).values
     return nearest[:, 1:].mean(1)

@@ -6,6 +6,8 @@ The inputs are the digits as a table, of which 60, 100 or 200 rows have a label.
 """
 
 import argparse
+import contextlib
+import io
 import itertools
 import os
 
@@ -57,6 +59,7 @@ def null_data(target: str, labels: int, rng: np.random.Generator) -> pd.DataFram
     return frame.assign(y=y.where(y.index < labels))
 
 
+@contextlib.redirect_stderr(io.StringIO())  # Each study's progress bar and notes on its data.
 def null_study(number: int, target: str, labels: int, overrides: list[str]) -> dict[str, object]:
     study = pretrain.compare(
         null_data(target, labels, np.random.default_rng(number)),

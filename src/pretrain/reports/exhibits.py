@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
 
 from pretrain.data.kinds import Inputs
-from pretrain.families.exhibits import Exhibit, Histogram, Pictures, Series
+from pretrain.families.exhibits import Exhibit, Histogram, Pictures, Series, Tree
 from pretrain.reports import charts, previews
 from pretrain.reports.canvas import COLOURS, EDGE, LINE, Canvas, Look
 from pretrain.reports.content import Report
@@ -52,12 +51,12 @@ def _drawn(exhibit: Exhibit, inputs: Inputs) -> Canvas:
     return dendrograms(exhibit.trees[:MAX_TREES])
 
 
-def dendrograms(trees: Sequence[Any]) -> Canvas:
+def dendrograms(trees: Sequence[Tree]) -> Canvas:
     """One tree under another, with its words down the left and its merges to the right."""
     words: list[str] = []
     brackets = []
 
-    def draw(tree: Any) -> tuple[float, float]:
+    def draw(tree: Tree) -> tuple[float, float]:
         """Return where the tree's root lies."""
         if isinstance(tree, str):
             words.append(tree)

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from pretrain.config.compose import from_yaml
-from pretrain.config.run import RunConfig
+from pretrain.config.run import IN_MEMORY, RunConfig
+from pretrain.data.backbones.features import extracting
 from pretrain.data.corpus import Inherited
 from pretrain.data.dataset import Dataset, Split
 from pretrain.data.kinds import Inputs
@@ -94,15 +95,9 @@ class Subject:
 
     @property
     def row_numbers(self) -> np.ndarray | None:
-        """Of the sample, counted from 1 in the data that its rows were read from."""
-        ids, data = self.sample.ids, self.config.data
-        if ids is None:
-            return None
-        published = not data.path and data.name != "in_memory"
-        if self.split == "test" and (data.test_path or published):
-            assert self.data.test.ids is not None
-            ids = ids - self.data.test.ids.min()
-        return ids + 1
+        """The numbers by which the user finds the sample's rows."""
+        ids, numbers = self.sample.ids, self.data.row_numbers
+        return None if ids is None or numbers is None else numbers[ids]
 
     @cached_property
     def x(self) -> Tensor:
@@ -127,15 +122,16 @@ def open_subject(folder: Path, data: Dataset | None, imports: Sequence[str]) -> 
     run = open_run(folder, imports)
     # Only the caller can vouch for a module; the folder's own list counts for nothing.
     config = RunConfig.parse(from_yaml(folder / CONFIG) | {"imports": list(imports)})
-    return Subject(config, run, (data or _read_again(config, run)).to(CPU))
+    if data is None:
+        with extracting(download=False):
+            data = _read_again(config, run)
+    return Subject(config, run, data.to(CPU))
 
 
 def _read_again(config: RunConfig, run: SavedRun) -> Dataset:
     """The run's data, if it is on this machine and unchanged. A folder never starts a download."""
-    if config.data.name == "in_memory" and not config.data.path:
+    if config.data.name == IN_MEMORY and not config.data.path:
         raise UserError("its data was given in Python")
-    if config.data.backbone:
-        raise UserError("its data would have to go through the backbone again")
     # The rows that an earlier run trained on were kept out of this one's test rows.
     seen = np.empty(0, np.int64)
     if config.init:

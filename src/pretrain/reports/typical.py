@@ -38,7 +38,7 @@ def typical_rows(report: Report, subject: Subject) -> None:
         report.add("typical", TITLE, caption, canvas)
         return
 
-    caption += " Rows are counted from 1, without the header."
+    caption += " Rows are counted from 1, and in a file as a spreadsheet would."
     if isinstance(inputs, TableInputs):
         columns = inputs.names[:MAX_COLUMNS]
         caption += " A rare gap in a column of numbers is shown as the median that stood in for it."

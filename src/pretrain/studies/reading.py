@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from pretrain.config.compose import flatten, from_yaml
 from pretrain.config.data import HintsConfig
+from pretrain.config.run import IN_MEMORY
 from pretrain.errors import UserError, one_line
 
 Record = dict[str, Any]
@@ -23,14 +22,8 @@ def read_mapping(path: Path) -> Record:
     if not path.is_file():
         return {}
     try:
-        content = path.read_bytes()
-        if path.suffix == ".json":
-            return dict(json.loads(content))
-        # OmegaConf is slow, and is needed only to undo its own escapes.
-        if rb"\${" in content:
-            return dict(from_yaml(path))
-        return dict(yaml.load(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
-    except (ValueError, TypeError, yaml.YAMLError) as error:
+        return dict(json.loads(path.read_bytes()) if path.suffix == ".json" else from_yaml(path))
+    except (ValueError, TypeError) as error:
         raise UserError(f"{path} is damaged ({one_line(error)[:160]})") from error
 
 
@@ -67,7 +60,9 @@ def _as_typed(value: Any) -> Cell:
 
 def data_name(config: Record) -> str:
     data = config["data"]
-    return Path(data["path"]).name if data["path"] else data["name"]
+    if data["path"]:
+        return Path(data["path"]).name
+    return "data given in Python" if data["name"] == IN_MEMORY else data["name"]
 
 
 def target_name(target: str | None) -> str:

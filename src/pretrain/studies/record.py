@@ -9,7 +9,8 @@ from typing import Self
 from pretrain.studies.design import ArmRun, Choice, Design, ScoredRows
 from pretrain.studies.judging import Evidence, SummaryRow, grouped, mean_rows, summarise
 from pretrain.studies.measures import MEASURES, all_scores, calibrated, reliability
-from pretrain.studies.wording import choice_sentence, counted, typical_size, verdict
+from pretrain.studies.verdict import choice_sentence, verdict
+from pretrain.studies.wording import counted, typical_size
 
 
 @dataclass

@@ -17,8 +17,6 @@ from pretrain.errors import UserError
 
 __all__ = ["Inputs", "fit_inputs", "parse_inputs"]
 
-Preprocessing = ImageInputs | TableInputs
-
 KINDS: dict[str, Any] = {
     "table": TableInputs,
     "image": ImageInputs,

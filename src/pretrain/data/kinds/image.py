@@ -28,7 +28,7 @@ FITTED_ROWS = 2000
 class ImageInputs(Inputs):
     """(pixel − offset) / scale, with one offset and scale for all channels or one for each."""
 
-    kind: Literal["image", "images"] = "image"
+    kind: Literal["image"] = "image"
     shape: tuple[int, ...]
     offset: float | list[float] = 0.0
     scale: float | list[float]

@@ -10,12 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from pretrain.data.dataset import Dataset, Split
-from pretrain.data.kinds.image import ImageInputs
 from pretrain.data.readers import variations
-from pretrain.data.rows import Rows
 from pretrain.data.splits import hold_out
 from pretrain.errors import UserError, one_line
 from pretrain.seeding import stream
@@ -66,19 +62,6 @@ def read_named(name: str, root: Path, download: bool = True) -> NamedSet:
     if name not in READERS:
         raise UserError(f"unknown data set {name}; choose from {', '.join(READERS)}")
     return READERS[name](root, download)
-
-
-def load_named(name: str, root: Path, download: bool = True) -> Dataset:
-    source = read_named(name, root, download)
-    shape = source.train.pixels.shape[1:]
-    preprocessing = ImageInputs(shape=shape, scale=source.white)
-
-    def split(images: Images) -> Split:
-        pixels = torch.from_numpy(np.require(images.pixels, np.uint8, ["C", "W"]))
-        targets = torch.from_numpy(np.where(images.labels < 0, np.nan, images.labels.astype(float)))
-        return Split(Rows(pixels).map(preprocessing), targets)
-
-    return Dataset(split(source.train), split(source.test), preprocessing, source.classes, name)
 
 
 def _digits(root: Path, download: bool) -> NamedSet:

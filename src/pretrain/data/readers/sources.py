@@ -1,6 +1,5 @@
 """From whatever the user gives as data to a `Source`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -49,20 +48,13 @@ def read_sources(config: DataConfig, data: object = None, like: Form | None = No
     return [first, *sources[1:]]
 
 
-def as_source(
-    data: Any,
-    reading: Reading | None = None,
-    shape: Sequence[int] | None = None,
-    like: Form | None = None,
-) -> Source:
+def as_source(data: Any, reading: Reading | None = None, like: Form | None = None) -> Source:
     """Read any data that the package takes, in the form `like` if a model needs one.
 
     That is a path, a data frame, an array, a tensor, a sparse matrix, a list of sentences or
     images, a torch `Dataset`, or a pair of any of these and its labels.
     """
     reading = reading or Reading()
-    if shape:
-        like = Form(["table", "signal", "image"][len(shape) - 1], tuple(shape), 255)
     if isinstance(data, Source):
         return data
     if isinstance(data, torch.utils.data.Dataset):

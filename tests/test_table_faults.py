@@ -146,6 +146,20 @@ def test_an_id_that_cannot_be_kept_on_one_side_is_a_warning():
     assert "data.group=store_id" in corpus.warnings[0]
 
 
+def test_speakers_stay_together_however_many_classes_but_an_id_of_the_class_does_not():
+    frame = noise(y=[*"abcdefghijklmnopqrst"], speaker_id=np.arange(ROWS) // 20)
+    assert len(set(read(frame).units)) == 12
+    corpus = read(frame.drop(columns="speaker_id").assign(letter_id=frame.y))
+    assert (list(corpus.columns.inputs), len(corpus.holdout().test.ids)) == (["a", "b"], 48)
+
+
+def test_a_test_files_dates_are_read_as_the_training_files():
+    noise(day=["25/03/2020", "01/02/2020"]).to_csv("train.csv", index=False)
+    noise(day=["02/01/1970"], a=[9]).to_csv("test.csv", index=False)
+    corpus = read("train.csv", test_path=Path("test.csv"))
+    assert set(corpus.sources[1].inputs.days("day")) == {1}
+
+
 def test_a_merged_cell_serves_all_its_rows_and_blank_groups_are_counted():
     with xlsxwriter.Workbook("t.xlsx") as book:
         sheet = book.add_worksheet()
@@ -278,7 +292,7 @@ def test_a_code_for_a_gap_is_asked_about_and_then_is_one_everywhere(code):
     for data in (frame, arrays):
         with pytest.raises(UserError, match=rf"data\.missing={code} "):
             read(data)
-        assert read(data, missing=["none"]).label_count == ROWS
+        assert read(data, missing=[""]).label_count == ROWS
         corpus = read(data, missing=[str(code)])
         assert (corpus.label_count, corpus.holdout().preprocessing.flagged) == (ROWS - 20, [0])
     values = predicted_values(read(frame, missing=[str(code)]), f"a,b\n{code}.0,2\n")

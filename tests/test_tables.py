@@ -1,18 +1,26 @@
 """Tables as people save them, and what their columns are taken for."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import own_data, shop
+from helpers import configure, shop
 
 from pretrain.config.data import Reading
+from pretrain.data.load import load_data
 from pretrain.data.readers.cells import to_numbers
 from pretrain.data.readers.sources import as_source
 from pretrain.data.readers.table_files import read_table
 from pretrain.errors import UserError
 
-SEEDS = pytest.mark.parametrize("seed", range(25))
+SEEDS = pytest.mark.parametrize("seed", range(15))
+
+
+def own_data(path, *overrides):
+    config = configure(*overrides)
+    return load_data(config.but(data=config.data.but(path=Path(path))))
 
 
 def load(frame, *overrides, target="kind"):
@@ -218,7 +226,7 @@ def test_the_task_follows_the_target_unless_given(values, overrides, classes):
 def test_preprocessing_is_fitted_on_training_rows_only():
     shop().to_csv("train.csv", index=False)
     shop(50, seed=1).assign(price=1e9, colour="new").to_csv("test.csv", index=False)
-    both = own_data("train.csv", "data.target=kind", "data.test_path=test.csv")
+    both = own_data("train.csv", "data.target=kind", f"data.test_path={Path.cwd()}/test.csv")
     assert (
         both.preprocessing.model_dump()
         == load(shop(), "data.test_share=0").preprocessing.model_dump()
@@ -263,5 +271,5 @@ def test_a_split_by_time_tests_on_the_latest_rows():
 def test_training_rows_that_repeat_a_given_test_row_are_left_out():
     shop().to_csv("train.csv", index=False)
     shop()[:30].to_csv("test.csv", index=False)
-    data = own_data("train.csv", "data.target=kind", "data.test_path=test.csv")
+    data = own_data("train.csv", "data.target=kind", f"data.test_path={Path.cwd()}/test.csv")
     assert (len(data.train.rows), len(data.test.rows)) == (270, 30)

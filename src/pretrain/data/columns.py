@@ -11,6 +11,7 @@ import numpy as np
 from pretrain.config.data import DataConfig
 from pretrain.data.identifiers import MIN_IDS, is_named_as_id, numbers_are_ids
 from pretrain.data.readers import cells
+from pretrain.data.readers.dates import are_dates
 from pretrain.data.readers.table import Table
 from pretrain.data.readers.table import some as some
 from pretrain.errors import UserError
@@ -179,8 +180,7 @@ def _infer_from_text(table: Table, name: str, declared: bool) -> str:
     if not filled or len(texts) == 1:
         return CONSTANT if filled else "empty"
     sample = [text for text in filled[:SAMPLE_VALUES] if text.lower() not in cells.NO_NUMBER]
-    dates = [text for text in sample if cells.DATE.fullmatch(text)]
-    if not declared and 2 * len(dates) > len(sample) and cells.to_days(dates[:20]):
+    if not declared and are_dates(sample):
         return "date" if len(filled) > 1 else CONSTANT
 
     count, rows = len(filled), int((~np.isin(texts, cells.BLANKS))[codes].sum())

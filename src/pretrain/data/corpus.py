@@ -144,7 +144,7 @@ class Corpus:
     @cached_property
     def _seen(self) -> np.ndarray:
         """Whether the `init` run trained on each row, or on its group."""
-        return np.isin(self.keys, self._earlier_keys).any(0)
+        return np.asarray(np.isin(self.keys, self._earlier_keys).any(0))
 
     def _splitter(self, tuning: bool = False, notes: list[str] | None = None) -> Splitter:
         # Validation rows only rank settings, so the `init` run may have trained on them.
@@ -240,24 +240,3 @@ class Corpus:
         rows = Rows(values).select(torch.from_numpy(index)).map(preprocessing)
         small = 4 * len(index) * math.prod(preprocessing.shape) <= MAX_STORED_BYTES
         return rows.stored() if small else rows
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class NamedCorpus(Corpus):
-    """A published set, whose scaling and split are those that published results use."""
-
-    published: Inputs
-
-    def holdout(self, tuning: bool = False) -> Dataset:
-        data = super().holdout()
-        return data.for_tuning() if tuning else data
-
-    def _fit(self, pool: np.ndarray) -> Inputs:
-        return super()._fit(pool) if self.config.backbone else self.published
-
-    def _rows(self, values: np.ndarray, index: np.ndarray, preprocessing: Inputs) -> Rows:
-        if values.dtype != np.uint8:
-            return super()._rows(values, index, preprocessing)
-        # Pixels stay bytes, which take a quarter of the memory.
-        rows = Rows(torch.from_numpy(values)).map(preprocessing)
-        return rows if len(index) == len(values) else rows.select(torch.from_numpy(index))

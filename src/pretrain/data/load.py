@@ -4,23 +4,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from pretrain.config.data import DataConfig
 from pretrain.config.run import RunConfig
 from pretrain.data.columns import Columns, choose_columns, code_columns
-from pretrain.data.corpus import Corpus, Inherited, NamedCorpus
+from pretrain.data.corpus import Corpus, Inherited
 from pretrain.data.dataset import Dataset
 from pretrain.data.fingerprints import fingerprint
 from pretrain.data.identifiers import is_named_as_id
 from pretrain.data.kinds.backbone import BackboneInputs
-from pretrain.data.kinds.image import ImageInputs
 from pretrain.data.kinds.table import TableInputs
+from pretrain.data.named_corpus import named_corpus
 from pretrain.data.near_duplicates import near_duplicates
 from pretrain.data.readers.named import read_named
 from pretrain.data.readers.sources import Source, read_sources
 from pretrain.data.readers.table import Table, some
-from pretrain.data.readers.table_files import from_frame
 from pretrain.data.suspicions import suspect_values
 from pretrain.data.targets import Targets, read_targets
 from pretrain.data.units import can_be_split, group_keys, join_units, repeated_codes
@@ -44,7 +42,9 @@ def load_corpus(
     `source` is anything that `as_source` takes. Without `download`, a named set must be on disk.
     """
     if source is None and config.path is None:
-        return _named_corpus(config, inherited, download)
+        if config.target or config.test_path:
+            raise UserError("data.target and data.test_path need data.path, your file or folder")
+        return named_corpus(read_named(config.name, config.root, download), config, inherited)
     sources = read_sources(config, source, inherited.preprocessing.form if inherited else None)
     tables = [each.annotations for each in sources]
     for table in tables:
@@ -65,6 +65,8 @@ def load_corpus(
     warnings += columns.warnings + targets.warnings
     warnings += suspect_values(first, columns.inputs, labelled_by, targets)
 
+    for table in tables[1:]:
+        table.date_formats = tables[0].date_formats | table.date_formats
     keys = [np.concatenate([fingerprint(each, columns.inputs) for each in sources])]
     if config.group:
         keys.append(group_keys(tables, config.group, keys[0], warnings))
@@ -74,29 +76,6 @@ def load_corpus(
         units = join_units(*keys, near_duplicates(sources))
     parts = config, sources, columns, targets.values, targets.classes, np.stack(keys), units
     return _with_ids_together(Corpus(*parts, inherited, notes, warnings))
-
-
-def _named_corpus(config: DataConfig, inherited: Inherited | None, download: bool) -> Corpus:
-    if config.target or config.test_path:
-        raise UserError("data.target and data.test_path need data.path, your file or folder")
-    named = read_named(config.name, config.root, download)
-    parts = (named.train, named.test)
-    scaling = ImageInputs(shape=named.train.pixels.shape[1:], scale=named.white)
-    no_columns = from_frame(pd.DataFrame(), config.name)
-    pixels = [np.require(part.pixels, np.uint8, ["C", "W"]) for part in parts]
-    sources = [Source(config.name, each, no_columns, kind="image", white=255) for each in pixels]
-    labels = np.concatenate([part.labels for part in parts]).astype(float)
-    return NamedCorpus(
-        config,
-        sources,
-        Columns(),
-        targets=np.where(labels < 0, np.nan, labels),
-        classes=named.classes,
-        keys=np.concatenate([fingerprint(source, {}) for source in sources])[None],
-        units=np.arange(len(labels)),
-        inherited=inherited,
-        published=scaling,
-    )
 
 
 def _columns(
@@ -146,10 +125,11 @@ def _with_ids_together(corpus: Corpus) -> Corpus:
             continue
         # Fixed test rows are the user's choice, which an id that we only guess must not undo.
         joined = None if corpus.fixed_test else join_units(units, key)
-        if joined is not None and can_be_split(joined, len(corpus.classes or ())):
+        classify, is_id = corpus.classes is not None, is_named_as_id(name)
+        if joined is not None and can_be_split(joined, corpus.targets, classify, is_id):
             units = joined
             notes.append(f"rows with the same {name} stay on one side of the split")
-        elif is_named_as_id(name):
+        elif is_id:
             warnings.append(
                 f"rows with the same {name} may fall on both sides of the split; to keep them "
                 f"together set data.group={name}, or else data.ignore={name}"

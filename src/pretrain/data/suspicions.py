@@ -66,7 +66,7 @@ def check_sentinels(values: np.ndarray, names: Sequence[str], answered: bool) ->
         coded = [
             end for end in np.unique(ends[(ends % 1 == 0) | (abs(ends) > 99)]) if _is_code(end)
         ]
-        for column in np.flatnonzero(np.isin(ends, coded)):
+        for column in np.flatnonzero(np.isin(ends, coded)).tolist():
             if _stands_apart(values[:, column], ends[column]):
                 found.setdefault(ends[column], []).append(names[column])
     problems = [
@@ -77,7 +77,7 @@ def check_sentinels(values: np.ndarray, names: Sequence[str], answered: bool) ->
         problem, code = problems[0]
         raise UserError(
             f"{problem}; set data.missing={code:.12g} if it marks a gap, "
-            "or data.missing=none if it is a real value"
+            "or data.missing= if it is a real value"
         )
     return [f"{problem}, and is taken as a real value" for problem, _ in problems]
 
@@ -140,6 +140,6 @@ def _differences(
     else:
         ranks = (counts.cumsum() - counts / 2)[index]
         differences = np.diff(ranks[order], axis=0) ** 2 / max(2 * ranks.var(), 1e-9)
-        by_chance, steps = float(len(counts) > 1), 0
+        by_chance, steps = float(len(counts) > 1), np.zeros(len(coded))
     chance = np.maximum(by_chance * neighbours.sum(0) - steps, 0)
     return (differences * neighbours).sum(0) - steps, chance

@@ -32,20 +32,18 @@ def read_targets(tables: Sequence[Table], name: str, config: DataConfig) -> Targ
     """The targets of the training table's rows, followed by those of the test table."""
     first, warnings = tables[0], []
     numeric = holds_numbers(first, name)
-    marked = [_marked(table, name, config.unlabelled) for table in tables]
-    if config.unlabelled and not any(rows.any() for rows in marked):
-        warnings.append(f"data.unlabelled={config.unlabelled} matches no row of {name}")
-    given = [
-        ~rows & ~(table.gaps(name) if numeric else _blank(table, name))
-        for table, rows in zip(tables, marked, strict=True)
-    ]
+    mark = config.unlabelled
+    if mark and not any(_marked(table, name, mark).any() for table in tables):
+        warnings.append(f"data.unlabelled={mark} matches no row of {name}")
+    given = [has_label(table, name, mark, numeric) for table in tables]
     if not given[0].any():
         raise UserError(
             f"{first.origin} has no label in {name}; fill some in, or use data.task=none"
         )
 
     numbers = first.try_numbers(name)[given[0]]
-    task, doubtful = config.task, False
+    task: str = config.task
+    doubtful = False
     if task == "auto":
         task, doubtful = _infer_task(first, name, numbers) if numeric else ("classification", False)
     if numeric and config.unlabelled is None:
@@ -61,6 +59,13 @@ def read_targets(tables: Sequence[Table], name: str, config: DataConfig) -> Targ
         return Targets(np.concatenate(parts), None, warnings)
     values, classes = _classes(tables, name, given)
     return Targets(values, classes, warnings + _check_classes(name, classes, config))
+
+
+def has_label(table: Table, name: str, mark: str | None, numeric: bool | None = None) -> np.ndarray:
+    """Which rows hold neither a blank nor `mark`, nor, if the labels are numbers, a gap."""
+    if numeric is None:
+        numeric = holds_numbers(table, name)
+    return ~_marked(table, name, mark) & ~(table.gaps(name) if numeric else _blank(table, name))
 
 
 def class_key(label: str) -> str:
@@ -127,15 +132,15 @@ def _classes(
     keys, spellings = [], defaultdict(set)
     for table, rows in zip(tables, given, strict=True):
         texts, codes = table.distinct(name)
+        used = np.unique(codes[rows])
+        # No spellings could merge so many, and comparing them would take long.
+        if len(used) > 10 * MAX_CATEGORIES:
+            _check_class_count(name, len(used))
         numbers = cells.to_numbers(texts, table.decimal)
         keys.append([_key(text, number) for text, number in zip(texts, numbers, strict=True)])
-        for code in np.unique(codes[rows]):
+        for code in used:
             spellings[keys[-1][code]].add(texts[code])
-    if not 2 <= len(spellings) <= MAX_CATEGORIES:
-        raise UserError(
-            f"{name} has {len(spellings):,} distinct labels, and classification takes 2 to "
-            f"{MAX_CATEGORIES:,}; check data.target and data.task"
-        )
+    _check_class_count(name, len(spellings))
     names = {key: min(sorted(texts), key=len) for key, texts in spellings.items()}
     ordered = sorted(names, key=lambda key: _natural_order(names[key]))
     number_of = {key: number for number, key in enumerate(ordered)}
@@ -144,6 +149,14 @@ def _classes(
         numbers = np.array([number_of.get(key, np.nan) for key in table_keys], float)
         parts.append(np.where(rows, numbers[table.distinct(name).codes], np.nan))
     return np.concatenate(parts), [names[key] for key in ordered]
+
+
+def _check_class_count(name: str, count: int) -> None:
+    if not 2 <= count <= MAX_CATEGORIES:
+        raise UserError(
+            f"{name} has {count:,} distinct labels, and classification takes 2 to "
+            f"{MAX_CATEGORIES:,}; check data.target and data.task"
+        )
 
 
 def _key(label: str, number: float) -> str:

@@ -9,10 +9,10 @@ from pretrain.data.fingerprints import text_hashes
 from pretrain.data.readers import cells
 from pretrain.data.readers.table import Table
 
-# Rows that share an id stay together only if that leaves this many units to split,
-MIN_UNITS = 10
-# none of which holds more than this share of the rows.
-MAX_UNIT_SHARE = 0.4
+# Rows that share an id stay together unless one unit would hold more than this share of the labels.
+MAX_ID_SHARE = 0.5
+# The same for other codes, such as surnames, which are weaker evidence that rows are related.
+MAX_CODE_SHARE = 0.1
 
 
 def join_units(*keys: np.ndarray) -> np.ndarray:
@@ -54,7 +54,14 @@ def repeated_codes(table: Table, name: str) -> np.ndarray | None:
     return keys if len(np.unique(keys)) < len(table) else None
 
 
-def can_be_split(units: np.ndarray, class_count: int) -> bool:
-    sizes = np.bincount(units)
-    enough = len(sizes) >= max(MIN_UNITS, 2 * class_count)
-    return bool(enough and sizes.max() <= MAX_UNIT_SHARE * len(units))
+def can_be_split(units: np.ndarray, targets: np.ndarray, classify: bool, is_id: bool) -> bool:
+    """Whether the labelled rows of these units leave a fair choice of test rows."""
+    labelled = ~np.isnan(targets)
+    if labelled.any():
+        units, targets = units[labelled], targets[labelled]
+    share = MAX_ID_SHARE if is_id else MAX_CODE_SHARE
+    if np.bincount(units).max() > share * len(units):
+        return False
+    # An id that only names the class would leave each class in a single unit.
+    rows = pd.DataFrame({"unit": units, "target": targets})
+    return not classify or rows.groupby("target")["unit"].nunique().median() > 1

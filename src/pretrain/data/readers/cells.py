@@ -1,4 +1,4 @@
-"""What the text in a table's cells means: numbers, dates and gaps, however people write them."""
+"""What the text in a table's cells means: numbers and gaps, however people write them."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -37,18 +36,6 @@ _TO_PLAIN = {
     "point": str.maketrans("", "", "," + _SPACES),
     "comma": str.maketrans(",", ".", "." + _SPACES),
 }
-_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-DATE = re.compile(
-    rf"(?:\d{{1,4}}[-/.]\d{{1,2}}[-/.]|\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?, )\d{{1,4}}(?:[ T].*)?"
-)
-_DAYS = ["%d/%m/", "%d.%m.", "%d-%m-", "%m/%d/", "%m-%d-"]
-_NAMED_DAYS = ["%d-%b-", "%d %b ", "%d %B ", "%b %d, ", "%B %d, "]
-_DATE_FORMATS = ["ISO8601"] + [
-    day + year + time
-    for day in _DAYS + _NAMED_DAYS
-    for year in ("%Y", "%y")
-    for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-]
 
 
 def are_gaps(cells: Sequence[str]) -> np.ndarray:
@@ -103,18 +90,3 @@ def _cast(column: pa.ChunkedArray) -> np.ndarray | None:
 
 def contains(column: pa.ChunkedArray, mark: str) -> bool:
     return bool(pc.any(pc.match_substring(column, mark)).as_py())
-
-
-def to_days(cells: Sequence[str]) -> dict[str, np.ndarray]:
-    """Days since 1970 under each of the formats that read the most cells."""
-    text = pd.Index(cells, dtype=object)
-    first = text[~are_gaps(cells)][:20]
-    readings = {}
-    for layout in _DATE_FORMATS:
-        # A few cells tell whether a format is worth trying on all.
-        if pd.to_datetime(first, errors="coerce", utc=True, format=layout).notna().any():
-            times = pd.to_datetime(text, errors="coerce", utc=True, format=layout)
-            seconds = (times - pd.Timestamp(0, tz="UTC")).total_seconds()
-            readings[layout] = seconds.to_numpy() / 86400
-    most = max((np.isfinite(days).sum() for days in readings.values()), default=0)
-    return {layout: days for layout, days in readings.items() if np.isfinite(days).sum() == most}

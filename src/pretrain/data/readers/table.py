@@ -1,11 +1,10 @@
 """A table whose columns can be had as text, numbers or dates, with errors that name the cell."""
 
 import difflib
-import time
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,14 +13,12 @@ import pyarrow.compute as pc
 
 from pretrain.config.data import Reading
 from pretrain.data.readers import cells
+from pretrain.data.readers.dates import read_days
 from pretrain.data.readers.decimal_mark import find_decimal_mark
 from pretrain.errors import UserError
 
 # Text as it stands in a file, or a column of a format that stores types.
-Column = pa.ChunkedArray | pd.Series
-
-# A year of two digits that would lie further ahead than this may be of the last century.
-MAX_DAYS_AHEAD = 3650
+Column: TypeAlias = pa.ChunkedArray | pd.Series
 
 
 def fold(name: str) -> str:
@@ -261,26 +258,13 @@ class Table:
     def days(self, name: str) -> np.ndarray:
         """Dates as days since 1970, and NaN for a gap."""
         if name not in self._days:
+            days = read_days(self, name)
             texts, codes = self.distinct(name)
-            readings = cells.to_days(texts) or {"": np.full(len(texts), np.nan)}
-            readings = {layout: days[codes] for layout, days in readings.items()}
-            if self.date_formats.get(name) not in readings:
-                self.date_formats[name] = self._date_format(name, readings)
-            days = readings[self.date_formats[name]]
-            if (others := np.isnan(days) & ~cells.are_gaps(texts)[codes]).any():
+            others = np.isnan(days) & ~cells.are_gaps(texts)[codes]
+            if others.any():
                 self._refuse_as(name, others, "a date")
             self._days[name] = days
         return self._days[name]
-
-    def _date_format(self, name: str, readings: dict[str, np.ndarray]) -> str:
-        layout, days = next(iter(readings.items()))
-        differs = np.any([np.abs(other - days) > 0 for other in readings.values()], axis=0)
-        if differs.any():
-            self.refuse(name, differs, "could be day or month first; write dates as 2024-12-31")
-        far_ahead = days > time.time() / 86400 + MAX_DAYS_AHEAD
-        if "%y" in layout and far_ahead.any():
-            self.refuse(name, far_ahead, "could be in either century; write years in four digits")
-        return layout
 
     def _refuse_as(self, name: str, where: np.ndarray, kind: str) -> NoReturn:
         remedy = (

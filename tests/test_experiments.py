@@ -2,13 +2,13 @@
 
 import json
 import shlex
+from pathlib import Path
 
 import pytest
 import yaml
 from helpers import QUICK, read_csv, same, weights
 
 import reproduce
-from pretrain.cli import main as cli
 from pretrain.config.compose import CONFIGS
 
 EXPERIMENTS = {
@@ -16,18 +16,26 @@ EXPERIMENTS = {
 }
 SHORT = ["layerwise.epochs=0.3", "unrolled.epochs=0.3", "finetune.epochs=2", "threads=1"]
 SHORT += ["data=digits", "device=cpu", "report=false"]
+SHORT += ["finetune.calibrate=false", "layerwise.steps=null", "unrolled.steps=null"]
+SHORT += ["finetune.steps=null"]
+ADJUSTMENTS = {
+    "vae": ["family.importance_samples=2"],
+    "swwae": ["net.pool=[2,2,1,2,1]"],
+    "socher2011": ["data.path=words.csv", "data.target=label", "data.text=text"],
+}
+SENTENCES = "text,label\n" + "".join(f"film {k} was fine,{'ab'[k % 2]}\n" for k in range(100))
 
 
 @pytest.mark.parametrize("name", sorted(EXPERIMENTS))
 def test_each_arm_runs_alone(name, command):
-    few = ["family.importance_samples=2"] * (name == "vae")
-    few += ["net.pool=[2,2,1,2,1]"] * (name == "swwae")
-    labels = ["labels=30"] * (name not in reproduce.UNSUPERVISED)
+    own = ADJUSTMENTS.get(name, [])
+    labels = [] if name in reproduce.UNSUPERVISED else ["labels=30"]
+    Path("words.csv").write_text(SENTENCES)
     arms = list(EXPERIMENTS[name]["arms"])
     for arm in dict.fromkeys([arms[0], arms[-1]]):
-        done = command("run", f"experiment={name}", f"arm={arm}", *SHORT, *labels, *few)
+        done = command("run", f"experiment={name}", f"arm={arm}", *SHORT, *labels, *own)
         assert done.status == 0, done.err
-        assert done.result["test"]["rows"] == 599
+        assert done.result["test"]["rows"] == (20 if name == "socher2011" else 599)
 
 
 def test_a_run_takes_the_first_arm_and_budget_unless_told_otherwise(command):
@@ -47,18 +55,17 @@ def test_steps_sets_the_length_whatever_the_budget(command):
         assert command("run", *arguments).result["stages"][0]["steps"] == 7
 
 
-def test_the_script_tabulates_what_the_runs_scored(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(reproduce, "pretrain", lambda *words: cli.main(words))
+def test_the_script_tabulates_what_the_runs_scored(tmp_path, capsys):
     reproduce.main(["depth", "labels=30", "seeds=2", "workers=1", *SHORT, "--out", "o"])
     reproduce.main(["hinton2006", "seeds=2", *SHORT, "--out", "o"])
     lines = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if line[:1] == "|"]
     (row,) = (r for r in read_csv(tmp_path / "o/depth/summary.csv") if r["arm"] == "relu 2")
     (shown,) = (line for line in lines if line[1] == "relu 2")
     assert (float(shown[2]), shown[6]) == (round(float(row["mean"]), 2), "none(relu 2)")
-    assert float(shown[3][2:]) == pytest.approx(12.706 * float(row["sd"]) / 2**0.5, abs=0.01)
+    assert float(shown[3]) == pytest.approx(float(row["sd"]), abs=0.01)
     assert (tmp_path / "o/depth/depth.png").exists()
-    jobs = read_csv(tmp_path / "o/hinton2006/pca/runs.csv")
-    mean = sum(float(job["squared_error"]) for job in jobs) / 2
+    paths = tmp_path.glob("o/hinton2006/pca/*/result.json")
+    mean = sum(json.loads(path.read_bytes())["test"]["squared_error"] for path in paths) / 2
     assert float(lines[-1][1]) == pytest.approx(mean, abs=0.01)
 
 

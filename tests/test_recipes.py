@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from helpers import compose_study
 
 from pretrain.config.compose import CONFIGS, Composer
 from pretrain.config.recipes import one_arm
 from pretrain.data.load import load_data
-from pretrain.studies.arms import compose_study
 from pretrain.training.model import meta_model
 from pretrain.training.plan import resolve
 
@@ -37,7 +37,7 @@ def todays_runs(name, root):
             arm: composer.run(one_arm(composer, [*overrides, f"arm={arm}"]))
             for arm in SNAPSHOT[name]
         }
-    study, arms = compose_study(Composer(CONFIGS / "compare.yaml"), overrides)
+    study, arms = compose_study(*overrides)
     return {
         f"{arm.name}, {budget} labels": arm.config.but(labels=budget)
         for arm in arms

@@ -9,6 +9,7 @@ defaults:
 labels: 10000
 seeds: 5
 baselines: false
+measure: error
 
 # The plain control has a width of its own, so that every arm gets a control with its name.
 net: {widths: [128]}

@@ -9,6 +9,7 @@ defaults:
 labels: [100, 1000]
 seeds: 5
 baselines: false
+measure: error
 
 net: {widths: [32, 64, 128], dense: [256], kernel: [5, 3, 3]}
 unrolled: {steps: 7000, batch_size: 96}

@@ -9,6 +9,7 @@ defaults:
 labels: [1000, 100]
 seeds: 3
 baselines: false
+measure: error
 
 net: {widths: [32, 64, 128], dense: [256], kernel: [5, 3, 3]}
 hints: {shift: 0.07, rotate: 5, elastic: 0, colour: 0.4, cutout: 0.4, clean: 0}

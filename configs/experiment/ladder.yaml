@@ -9,6 +9,7 @@ defaults:
 labels: 100
 seeds: 3
 baselines: false
+measure: error
 
 net: {widths: [1000, 500, 250, 250, 250]}
 

@@ -9,6 +9,7 @@ defaults:
 labels: [100, 1000]
 seeds: 3
 baselines: false
+measure: error
 
 net: {widths: [24, 48, 48, 96, 96], kernel: [5, 3, 3, 3, 3], pool: [2, 2, 1, 2, 2]}
 hints: {rotate: 15, scale: 0.15, elastic: 0.025, clean: 0.1}

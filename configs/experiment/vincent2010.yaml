@@ -9,6 +9,7 @@ defaults:
 labels: all
 seeds: 3
 baselines: false
+measure: error
 
 net: {widths: [1000, 1000, 1000]}
 layerwise: {epochs: 10, batch_size: 256, lr: 1e-3}

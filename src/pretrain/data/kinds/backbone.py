@@ -1,6 +1,7 @@
 """The features of a frozen backbone, which a network takes as a table of numbers."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -37,7 +38,13 @@ class BackboneInputs(TableInputs):
         return cls(**TableInputs.fit(features, {}, train).model_dump(), backbone=backbone)
 
     def values(self, source: Source) -> np.ndarray:
-        return self.backbone.features(source)
+        backbone = self.backbone
+        note = f"inputs: features of {Path(backbone.name).name}, revision {backbone.revision[:8]}"
+        if backbone.takes == "image":
+            note += f", at {backbone.size} pixels"
+        if note not in source.notes:
+            source.notes.append(note)
+        return backbone.features(source)
 
     @property
     def form(self) -> Form:

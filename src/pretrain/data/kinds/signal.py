@@ -109,7 +109,7 @@ class SignalInputs(Inputs):
         """By default the only change is a shift, and only of signals that are not aligned."""
         shift = hints.shift
         if shift == "auto":
-            shift = 0 if self.aligned else DEFAULT_SHIFT
+            shift = 0.0 if self.aligned else DEFAULT_SHIFT
         return NO_HINTS.but(shift=shift, gain=hints.gain, cutout=hints.cutout, clean=hints.clean)
 
     def augment(self, x: Tensor, hints: HintsConfig, generator: torch.Generator | None) -> Tensor:

@@ -59,22 +59,23 @@ def null_data(target: str, labels: int, rng: np.random.Generator) -> pd.DataFram
     return frame.assign(y=y.where(y.index < labels))
 
 
-@contextlib.redirect_stderr(io.StringIO())  # Each study's progress bar and notes on its data.
 def null_study(number: int, target: str, labels: int, overrides: list[str]) -> dict[str, object]:
-    study = pretrain.compare(
-        null_data(target, labels, np.random.default_rng(number)),
-        target="y",
-        families=[Redrawn, RedrawnTwice, RedrawnThrice],
-        stages=["layerwise", "finetune"],
-        seed=100 * number,
-        baselines=False,
-        self_training=False,
-        workers=1,
-        threads=1,
-        device="cpu",
-        # Narrow blocks are quick, and differ more from one draw to the next.
-        overrides=["net=mlp", "net.widths=[32]", "finetune.encoder_share=1", *overrides],
-    )
+    # Without each study's progress bar, and its notes on the data.
+    with contextlib.redirect_stderr(io.StringIO()):
+        study = pretrain.compare(
+            null_data(target, labels, np.random.default_rng(number)),
+            target="y",
+            families=[Redrawn, RedrawnTwice, RedrawnThrice],
+            stages=["layerwise", "finetune"],
+            seed=100 * number,
+            baselines=False,
+            self_training=False,
+            workers=1,
+            threads=1,
+            device="cpu",
+            # Narrow blocks are quick, and differ more from one draw to the next.
+            overrides=["net=mlp", "net.widths=[32]", "finetune.encoder_share=1", *overrides],
+        )
     arms = study.summary[study.summary.kind == "pretrained"]
     if arms.failed.any() or not arms.measure_gain.all():
         raise RuntimeError(f"study {number} is no test of anything:\n{study.verdict}")

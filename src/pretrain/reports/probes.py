@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pretrain.data.rows import Rows
-from pretrain.nets.stack import Stack, build_stack
+from pretrain.nets.stack import Stack
 from pretrain.reports.canvas import GREY, INK, Canvas, Look, look
 from pretrain.reports.content import Report, with_unit
 from pretrain.reports.subject import Subject
@@ -13,6 +13,7 @@ from pretrain.studies.measures import MEASURES, score
 from pretrain.studies.reading import target_name
 from pretrain.studies.run_warnings import codes_of
 from pretrain.training.inputs import calibrate_norms
+from pretrain.training.model import StackedModel
 from pretrain.training.probe import STRENGTHS, leave_one_out, ridge
 
 PROBE_LABELS = 500
@@ -83,7 +84,7 @@ def probe(labelled: Tensor, targets: Tensor, asked: Tensor) -> Tensor:
 
 def _untrained_stack(subject: Subject) -> Stack:
     """The run's first weights, with the statistics that a control also takes from the data."""
-    stack = build_stack(subject.run.config.net, subject.inputs.shape, subject.config.seed).eval()
+    stack = StackedModel(subject.run.config, subject.inputs, subject.run.classes).stack
     rows = Rows(subject.data.pool.spaced(subject.limit // 2).tensor())
     stack.prepare(rows)
     calibrate_norms(stack, rows)

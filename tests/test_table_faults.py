@@ -116,6 +116,8 @@ def test_one_rule_decides_the_task_and_a_close_call_says_so(labels, classify, cl
         ("visit no.", 3 * (np.arange(ROWS) // 4)),
         ("", [*range(180), *range(60)]),
         ("n", [*range(180), *range(60)]),
+        ("serial", 5000 + np.arange(ROWS) // 2),
+        ("uuid", 10**18 + np.arange(ROWS) // 2),
         ("code", [f"P{k // 3}" for k in range(ROWS)]),
     ],
 )
@@ -297,6 +299,12 @@ def test_a_code_for_a_gap_is_asked_about_and_then_is_one_everywhere(code):
         assert (corpus.label_count, corpus.holdout().preprocessing.flagged) == (ROWS - 20, [0])
     values = predicted_values(read(frame, missing=[str(code)]), f"a,b\n{code}.0,2\n")
     np.testing.assert_array_equal(values, [[np.nan, 2]])
+
+
+@pytest.mark.parametrize("values", [[-999, 0, 1], [-999, 0, 700, 2000], [98, 99, 1, 2, 3, 4, 5]])
+def test_codes_are_noticed_beside_few_values_wide_ranges_and_each_other(values):
+    with pytest.raises(UserError, match=r"99 stands far from the other values of c;"):
+        read(noise(c=values))
 
 
 def test_a_cap_or_a_heavy_tail_is_not_asked_about():

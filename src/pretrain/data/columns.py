@@ -54,6 +54,8 @@ class Columns:
 
 def choose_columns(table: Table, config: DataConfig, reserved: Collection[str]) -> Columns:
     """Decide what each column is. Those in `reserved` serve as target, group or time."""
+    if not len(table):
+        raise UserError(f"{table.origin} has no rows")
     forced: dict[str, str] = {}
     for key in ("numeric", "categorical", "ignore"):
         forced |= {table.find(name): key for name in getattr(config, key)}
@@ -165,6 +167,9 @@ def _infer(table: Table, name: str, signal: bool) -> str:
     if declared or not holds_numbers(table, name):
         return _infer_from_text(table, name, declared)
     values = table.numbers(name)
+    # Ids may be too long for a float to tell apart.
+    if is_named_as_id(name) and len(_filled(table, name)) >= MIN_IDS and not np.any(values % 1 > 0):
+        return IDENTIFIER
     # A signal keeps every step, even one that never varies.
     if signal and not is_named_as_id(name):
         return "numeric"

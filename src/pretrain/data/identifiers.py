@@ -9,8 +9,8 @@ MIN_IDS = 10
 # A column that counts rows has at least this many values for each row: a restart, or two visits.
 MIN_COUNTED_SHARE = 0.4
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]"
-    r"|^(patient|subject|participant|person|customer|user)[\W_]?(id|no|nr|number|code)?$)"
+    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(sample|record|case|row)id$"
+    r"|^(patient|subject|participant|respondent|person|customer|user)[\W_]?(id|no|nr|number|code)?$)"
     r"|[a-z]I[Dd]$"
 )
 # What pandas and R call the row numbers that they save.
@@ -29,29 +29,27 @@ def _spans_rows(values: np.ndarray) -> bool:
 
 
 def numbers_are_ids(name: str, values: np.ndarray) -> bool:
-    """Whether these are whole numbers that are named like ids or count the rows, with repeats."""
-    named, possibly = is_named_as_id(name), bool(_POSSIBLE_ID_NAME.search(name))
+    """Whether these are whole numbers that count the rows, or nearly so and have a telling name."""
+    named = is_named_as_id(name) or bool(_POSSIBLE_ID_NAME.search(name))
     # Most columns of a wide table end here, without being sorted.
-    if not (named or possibly) and (values[0] % 1 or not _spans_rows(values)):
+    if not named and (values[0] % 1 or not _spans_rows(values)):
         return False
     values = values[~np.isnan(values)]
     distinct = np.unique(values)
     if (distinct % 1).any():
         return False
     count = len(distinct)
-    if (named or possibly) and count == len(values):
+    if named and count == len(values):
         return True
-    if named:
-        return count >= MIN_IDS
     if count < 2 * MIN_IDS:
         return False
     nearly_unique = count >= 0.9 * len(values)
     steps = np.diff(values)
-    if possibly:
+    if named:
         return nearly_unique or (steps >= 0).mean() > 0.95
-    # Years, ages and hours count up too, but not far, or not from the start, or many times over.
-    counts = count >= 0.95 * (distinct[-1] - distinct[0] + 1) and (
-        distinct[0] in (0, 1) or count >= 200
-    )
+    low, high = distinct[0], distinct[-1]
+    # Ages and years count up too, and so do hours, though many times over.
+    ages_or_years = (low > 1 and high <= 120) or (low >= 1800 and high <= 2100)
+    counts = count >= 0.95 * (high - low + 1) and not ages_or_years
     in_order = np.isin(steps, (0, 1)).mean() > 0.95 and count >= MIN_COUNTED_SHARE * len(values)
     return bool(counts and (nearly_unique or in_order))

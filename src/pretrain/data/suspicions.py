@@ -87,12 +87,15 @@ def _is_code(value: float) -> bool:
 
 
 def _stands_apart(column: np.ndarray, code: float) -> bool:
-    repeats = int((column == code).sum())
-    rest = np.unique(column[(column != code) & np.isfinite(column)])
-    surely_code = code <= -999 and _NINES.fullmatch(f"{code:.12g}")
-    if len(rest) < 3 or not (repeats >= 3 or surely_code):
-        return False
-    return bool(np.abs(rest - code).min() > SENTINEL_DISTANCE * (rest[-1] - rest[0]))
+    nines = bool(_NINES.fullmatch(f"{code:.12g}"))
+    # Surveys have families of codes, such as 97, 98 and 99.
+    margin = 0.03 * abs(code) if nines else 0
+    rest = np.unique(column[np.abs(column - code) > margin])
+    distance = np.abs(rest - code).min(initial=np.inf)
+    if nines and code <= -999:
+        return bool(len(rest) > 1 and distance > -code / 2)
+    repeated = len(rest) > 2 and (column == code).sum() > 2
+    return bool(repeated and distance > SENTINEL_DISTANCE * (rest[-1] - rest[0]))
 
 
 def restating_columns(

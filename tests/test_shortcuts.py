@@ -7,8 +7,8 @@ from PIL import Image
 from scipy.sparse.csgraph import connected_components
 from sklearn.datasets import load_digits
 
-from pretrain.data.units import join_units
 from pretrain.data.readers import cells, image_files, named
+from pretrain.data.units import join_units
 from pretrain.inference import writers
 
 

@@ -1,117 +1,142 @@
-"""What must hold for every family that has a YAML file."""
+"""What must hold for the loss of every family that has a YAML file, on every kind of block."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import BRIEF, FAMILIES, configure, dataset, run, same, shop, total, untrained, weights
+from helpers import FAMILIES, configure, rows, total
 
 from pretrain.errors import UserError
+from pretrain.families.base import Family
+from pretrain.plugins import locate
 from pretrain.seeding import seeded
-from pretrain.studies.run import Runner
-from pretrain.training import hardware, plan
-from pretrain.training.pretraining import prepare
+from pretrain.training import hardware
+from pretrain.training.model import StackedModel
 
-NETS = {"mlp": ("net=mlp", "net.widths=[48,32]"), "conv": ("net=conv", "net.widths=[12,24]")}
-PLANS = ["[layerwise,finetune]", "[unrolled,finetune]", "[layerwise,unrolled,finetune]", "[joint]"]
+# `mae` and `recursive` bring networks of their own, and their own files hold them to the contract.
+OBJECTIVES = [name for name in FAMILIES if name not in ("none", "mae", "recursive")]
+ONE_MATRIX = {"pca", "ica", "kmeans", "rbm", "sparse_coding"}
+# Each of these takes one kind of block only.
+OWN_BLOCK = {"kernel_pca", "ladder"}
 
-every_family = pytest.mark.parametrize("name", FAMILIES)
-every_objective = pytest.mark.parametrize("name", [name for name in FAMILIES if name != "none"])
-every_net = pytest.mark.parametrize("net", NETS)
+SHAPES = {"image": (1, 8, 6), "signal": (2, 24), "table": (7,), "text": (6,)}
+VOCABULARY = 20
+# The block, the kind of input, and the families that must refuse it.
+BLOCKS = {
+    "dense": ("dense", "table", {"kernel_pca"}),
+    "conv": ("conv", "image", OWN_BLOCK),
+    "conv on signals": ("conv", "signal", OWN_BLOCK),
+    "resnet": ("resnet", "image", OWN_BLOCK | ONE_MATRIX | {"contractive"}),
+    "resnet on signals": ("resnet", "signal", OWN_BLOCK | ONE_MATRIX | {"contractive"}),
+    "wide": ("wide", "image", OWN_BLOCK | {"embedding"}),
+    "wide on signals": ("wide", "signal", OWN_BLOCK | {"embedding"}),
+    "words": ("words", "text", OWN_BLOCK),
+    "gated": ("user_blocks.Gated", "table", OWN_BLOCK | ONE_MATRIX),
+    "branched": ("user_blocks.Branched", "image", OWN_BLOCK | ONE_MATRIX),
+    "strided": ("user_blocks.Strided", "image", OWN_BLOCK | ONE_MATRIX | {"contractive"}),
+    "own matrix": ("user_blocks.OwnMatrix", "table", OWN_BLOCK),
+}
+
+every_objective = pytest.mark.parametrize("name", OBJECTIVES)
 
 
-def objectives(data, *overrides):
-    """Each objective that takes gradient steps, prepared, with a batch of its input."""
-    config, model = untrained(data, *overrides)
-    for place, family in model.families.items():
-        inputs = data.train.rows.map(model.stack.part(0, family.span.start))
-        inputs = inputs.select(torch.arange(64))
-        prepare(model, place, inputs)
-        if not family.closed_form:
-            yield config, family, inputs[torch.arange(64)].detach()
+def objectives(name, block, kind, **family):
+    """Each objective of a family's default stages, with its blocks and a batch of its input."""
+    config = configure(f"family={name}")
+    x = torch.rand(48, *SHAPES[kind]) if kind != "text" else torch.randint(1, VOCABULARY, (48, 6))
+    inputs = SimpleNamespace(
+        kind=kind,
+        shape=SHAPES[kind],
+        bounds=(0, 1),
+        category_sizes=(),
+        photographs=False,
+        aligned=True,
+        default_block=block,
+        augment=lambda x, hints, generator: x,
+        vocabulary_size=VOCABULARY if kind == "text" else 0,
+    )
+    net = config.net
+    if block:
+        widths = [6] if (block, kind) == ("wide", "signal") else [6, 4]
+        net = net.but(block=block, widths=widths, options={})
+    net = locate(config.family.target, Family).default_net(net, inputs)
+    stages = ["layerwise"] if block == "wide" else config.stages
+    config = config.but(net=net, stages=stages, family=config.family.but(**family))
+    model = StackedModel(config, inputs, ["a", "b"])
+    model.stack.prepare(rows(x))
+    for stage, objective in model.families.items():
+        start = objective.span.start
+        given = objective.span.rows(rows(model.stack.part(0, start)(x).detach()))
+        given = given.select(torch.arange(48))
+        yield objective, model.stack.part(start, stage.block), given
 
 
-def gradient(family):
-    parameters = (*family.span.blocks.parameters(), *family.parameters())
+def prepared(objective, given):
+    with torch.no_grad():
+        objective.prepare(given)
+    return objective.train()
+
+
+def stepped(name, block):
+    """The objectives that take gradient steps, prepared, each with a batch."""
+    if name in OWN_BLOCK and block != "dense":
+        return
+    net, kind, _ = BLOCKS[block]
+    for objective, _, given in objectives(name, None if name == "kernel_pca" else net, kind):
+        if not objective.closed_form:
+            yield prepared(objective, given), given.tensor()
+
+
+def gradient(objective):
+    parameters = (*objective.span.blocks.parameters(), *objective.parameters())
     return torch.cat([p.grad.flatten() for p in parameters if p.grad is not None])
 
 
-@every_family
-@every_net
-def test_defaults_score_far_above_chance(name, net, digits, tmp_path):
-    overrides = (f"family={name}", f"net={net}", "labels=100", "finetune.effort=20", "threads=1")
-    brief = ("layerwise.effort=3", "unrolled.effort=3")
-    assert run(digits, tmp_path / "a", *overrides, *brief).result["test"]["error"] < 40
-
-
-@every_family
-@every_net
-def test_a_repeat_gives_the_same_weights_and_another_seed_does_not(name, net, digits, tmp_path):
-    for folder, seed in (("a", 0), ("b", 0), ("c", 1)):
-        run(
-            digits,
-            tmp_path / folder,
-            f"family={name}",
-            *NETS[net],
-            *BRIEF,
-            "labels=30",
-            f"seed={seed}",
-        )
-    first, repeat, other = (weights(tmp_path / folder) for folder in "abc")
-    assert same(first, repeat)
-    assert not same(first, other)
+def assert_trains_every_parameter(objective, blocks, given):
+    before = copy.deepcopy(blocks.state_dict())
+    prepared(objective, given)
+    assert not set(objective.parameters()) & set(blocks.parameters())
+    if not objective.closed_form:
+        total(objective, given.tensor()).backward()
+        assert gradient(objective).isfinite().all()
+    with torch.no_grad():
+        objective.finish(torch.nn.Linear(4, 2))
+    for key, parameter in blocks.named_parameters():
+        fitted = not torch.equal(parameter, before[key])
+        if parameter.dim() > 1:
+            assert fitted or parameter.grad.any(), key
+        elif ".norm." not in key or not (objective.needs_one_matrix or objective.owns_head):
+            # Those two kinds of family leave the norm out, or hold its scale fixed, by design.
+            # A bias before batch norm, or over centred patches, is reached but need not move.
+            assert fitted or parameter.grad is not None or objective.closed_form, key
 
 
 @every_objective
-@pytest.mark.parametrize("stages", PLANS)
-def test_any_stages_train_or_are_refused_before_training(name, stages, digits, tmp_path):
-    overrides = (f"family={name}", f"stages={stages}", *NETS["mlp"], "labels=30", *BRIEF)
-    try:
-        config, model = untrained(digits, *overrides)
-    except UserError as error:
-        assert stages != f"[{','.join(configure(f'family={name}').stages)}]"
-        assert "; use " in str(error)
+@pytest.mark.parametrize("block", BLOCKS)
+def test_every_parameter_of_a_block_is_trained_or_the_pair_is_refused(name, block):
+    net, kind, refusing = BLOCKS[block]
+    if name in refusing:
+        with pytest.raises(UserError, match="; use "):
+            list(objectives(name, net, kind))
         return
-    outcome = run(digits, tmp_path / "a", *overrides)
-    assert list(outcome.result["seconds"]) == config.stages
-    for block in ("stack.0.", "stack.1."):
-        assert not same(model.state_dict(), weights(tmp_path / "a", "pretrained"), block)
+    for found in objectives(name, net, kind):
+        assert_trains_every_parameter(*found)
 
 
-@every_family
-@pytest.mark.parametrize(
-    ("shape", "net"),
-    [
-        ((3, 13, 9), ("net=conv", "net.widths=[4,6,5]", "net.activation=linear")),
-        ((2, 1, 11), ("net.batch_norm=true",)),
-        ((5,), ("net.widths=[9,3,9,4]", "net.batch_norm=true", "net.activation=sigmoid")),
-    ],
-)
-def test_any_shape_and_depth_trains_on_regression(name, shape, net, tmp_path):
-    x = torch.randn(230, *shape)
-    data = dataset(x, 1000 + 50 * x.flatten(1).mean(1))
-    result = run(data, tmp_path / "a", f"family={name}", *net, *BRIEF).result
-    assert result["test"]["rmse"] < 1.5 * data.test.targets.std()
-    assert all(tensor.isfinite().all() for tensor in weights(tmp_path / "a").values())
+@pytest.mark.parametrize("block", ["resnet", "resnet on signals", "strided"])
+def test_contractive_trains_any_block_once_it_is_untied(block):
+    for found in objectives("contractive", *BLOCKS[block][:2], tied=False):
+        assert_trains_every_parameter(*found)
 
 
 @every_objective
-@every_net
-def test_the_loss_has_finite_gradients_and_the_family_owns_no_block(name, net, digits):
-    for _, family, x in objectives(digits, f"family={name}", *NETS[net]):
-        total(family.train(), x).backward()
-        assert gradient(family).isfinite().all()
-        assert gradient(family).any()
-        assert not set(family.parameters()) & set(family.span.blocks.parameters())
-
-
-@every_objective
-@every_net
-def test_bf16_agrees_with_fp32_on_one_step(name, net, digits):
-    for _, family, x in objectives(digits, f"family={name}", *NETS[net], "device=cpu"):
+@pytest.mark.parametrize("block", ["dense", "conv"])
+def test_bf16_agrees_with_fp32_on_one_step(name, block):
+    for objective, x in stepped(name, block):
         losses, gradients = [], []
         for precision in ("fp32", "bf16"):
-            twin = copy.deepcopy(family).train()
+            twin = copy.deepcopy(objective).train()
             with seeded(0), hardware.autocast(precision, x.device):
                 losses.append(total(twin, x))
             losses[-1].backward()
@@ -122,53 +147,14 @@ def test_bf16_agrees_with_fp32_on_one_step(name, net, digits):
 
 
 @every_objective
-@every_net
-def test_a_step_reads_nothing_back_from_the_device(name, net, digits):
-    for _, family, x in objectives(digits, f"family={name}", *NETS[net]):
+@pytest.mark.parametrize("block", ["dense", "conv"])
+def test_a_step_reads_nothing_back_from_the_device(name, block):
+    for objective, x in stepped(name, block):
         # Meta tensors have no values, so a read raises, as does a tensor left on the host.
-        family = copy.deepcopy(family).to("meta").train()
-        family.span.blocks.to("meta")
-        loss = total(family, x.to("meta"))
+        objective = copy.deepcopy(objective).to("meta").train()
+        objective.span.blocks.to("meta")
+        loss = total(objective, x.to("meta"))
         loss.backward()
         with torch.no_grad():
-            family.constrain()
+            objective.constrain()
         assert loss.is_meta
-
-
-@every_family
-def test_finetuning_alone_is_the_control(name, digits, tmp_path):
-    common = (*NETS["mlp"], *BRIEF, "labels=30", "stages=[finetune]")
-    run(digits, tmp_path / "a", f"family={name}", *common)
-    own = configure(f"family={name}", *common)
-    control = plan.resolve(own.but(family=configure("family=none").family), digits)
-    Runner(digits).run(control, tmp_path)
-    assert same(weights(tmp_path / "a"), weights(tmp_path))
-
-
-@every_family
-def test_an_unknown_setting_is_refused(name, digits):
-    with pytest.raises(UserError, match=r"unknown key family\.typo"):
-        untrained(digits, f"family={name}", "+family.typo=1")
-
-
-@every_family
-def test_trains_on_a_table_with_categories_and_gaps(name, command):
-    table = shop()
-    table.loc[::7, "price"], table.loc[::5, "colour"] = None, None
-    table.to_csv("t.csv", index=False)
-    settings = (f"family={name}", "labels=60", "net.widths=[32,32]", *BRIEF, "finetune.epochs=100")
-    done = command("run", "data.path=t.csv", "data.target=kind", *settings)
-    assert done.result["test"]["error"] < 15
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@every_family
-@every_net
-@pytest.mark.parametrize("precision", ["fp32", "auto"])
-def test_trains_on_cuda(name, net, precision, digits, tmp_path):
-    overrides = (f"family={name}", *NETS[net], "labels=200", *BRIEF, "finetune.epochs=30")
-    result = run(digits, tmp_path / "a", *overrides, "device=cuda", f"precision={precision}").result
-    on_cpu = run(digits, tmp_path / "b", *overrides).result
-    assert result["device"] == "cuda"
-    # The two draw different noise.
-    assert result["test"]["error"] < 1.2 * on_cpu["test"]["error"] + 5

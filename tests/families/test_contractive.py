@@ -1,6 +1,10 @@
 import pytest
 import torch
-from helpers import conv, dense, family, terms
+from helpers import conv, dense, family, rows, terms
+from user_blocks import Gated
+
+from pretrain.nets.blocks import BlockSpec
+from pretrain.nets.stack import Stack
 
 
 def jacobian_norm(block, x):
@@ -10,7 +14,12 @@ def jacobian_norm(block, x):
 @pytest.mark.parametrize("activation", ["sigmoid", "tanh", "relu", "gelu", "linear"])
 @pytest.mark.parametrize("batch_norm", [False, True])
 @pytest.mark.parametrize(
-    "build", [lambda **o: dense(6, 4, **o), lambda **o: conv((2, 5, 6), 3, **o)]
+    "build",
+    [
+        lambda **o: dense(6, 4, **o),
+        lambda **o: conv((2, 5, 6), 3, **o),
+        lambda **o: conv((2, 9), 3, dilation=2, **o),
+    ],
 )
 def test_the_penalty_and_its_gradient_are_the_jacobians(activation, batch_norm, build):
     blocks = build(activation=activation, batch_norm=batch_norm)
@@ -23,6 +32,23 @@ def test_the_penalty_and_its_gradient_are_the_jacobians(activation, batch_norm, 
     torch.testing.assert_close(
         *(torch.autograd.grad(v, block.linear.weight) for v in (found, expected))
     )
+
+
+def test_another_blocks_penalty_is_right_on_average():
+    block = Gated(BlockSpec((6,), 4, "tanh")).double()
+    x = torch.randn(5, 6).double()
+    found = terms(family("contractive", Stack([block]), weight=1), x.repeat(4000, 1))["contraction"]
+    expected = jacobian_norm(block, x)
+    torch.testing.assert_close(found, expected, rtol=0.02, atol=0)
+    gradients = [torch.autograd.grad(value, block.gate) for value in (found, expected)]
+    torch.testing.assert_close(*gradients, rtol=0.1, atol=0)
+
+
+def test_the_penalty_counts_a_standardising_blocks_scale():
+    blocks, x = dense(6, 4, activation="sigmoid", standardise=True), 9 * torch.randn(5, 6).double()
+    blocks.prepare(rows(x))
+    found = terms(family("contractive", blocks, weight=1), x)["contraction"]
+    torch.testing.assert_close(found, jacobian_norm(blocks.blocks[0], x))
 
 
 def test_over_a_stack_each_blocks_penalty_is_added():

@@ -1,5 +1,7 @@
 """The contractive autoencoder."""
 
+from collections.abc import Callable
+
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
@@ -10,6 +12,8 @@ from pretrain.families.common.likelihood import exact, full_precision
 from pretrain.nets.blocks import Block, Conv, Dense
 from pretrain.nets.convolution import convolve
 from pretrain.nets.noise import chance_like
+
+Map = Callable[[Tensor], Tensor]
 
 
 class ContractiveAutoencoder(Autoencoder):
@@ -46,8 +50,7 @@ def exact_penalty(block: Dense | Conv, x: Tensor) -> tuple[Tensor, Tensor]:
     with block.norm.register_forward_hook(lambda _, inputs, z: around_norm.extend([*inputs, z])):
         code, unpool = block.what_where(x)
     pooled, normalised = map(full_precision, around_norm)
-    pull_back = torch.func.vjp(block.activation.apply, normalised)[1]
-    slopes = pull_back(torch.ones_like(normalised))[0].square()
+    slopes = _pull_back(block.activation.apply, normalised, torch.ones_like)[1].square()
 
     norms = (block.linear.weight * block.gain).square().sum(1)
     if unpool:
@@ -68,10 +71,14 @@ def exact_penalty(block: Dense | Conv, x: Tensor) -> tuple[Tensor, Tensor]:
 
 def estimated_penalty(block: Block, x: Tensor) -> tuple[Tensor, Tensor]:
     """As `exact_penalty`, in expectation, through the block's own forward pass."""
-    training = torch.is_grad_enabled()
+    code, gradient = _pull_back(block, x, lambda code: 2 * chance_like(0.5, code) - 1)
+    return code, full_precision(gradient).square().sum()
+
+
+def _pull_back(function: Map, x: Tensor, direction: Map) -> tuple[Tensor, Tensor]:
+    """y = function(x), and direction(y)ᵀ ∂y/∂x, which can be differentiated in its turn."""
+    differentiable = torch.is_grad_enabled()
     with torch.enable_grad():
         x = x if x.requires_grad else x.detach().requires_grad_()
-        code = block(x)
-        signs = 2 * chance_like(0.5, code) - 1
-        (gradient,) = torch.autograd.grad(code, x, signs, create_graph=training)
-    return code, full_precision(gradient).square().sum()
+        y = function(x)
+        return y, torch.autograd.grad(y, x, direction(y), create_graph=differentiable)[0]

@@ -27,6 +27,9 @@ PATCH_ROWS = 1200
 ATOM_LENGTH = 0.3
 
 WIDTHS = [256, 1024]
+# Images fewer pixels across than this have few kinds of patch, and get fewer and smaller atoms.
+SMALL_SIDE = 16
+SMALL_WIDTHS = [64, 256]
 # Larger images are first shrunk, by a whole factor, to no fewer pixels across than this.
 WORKING_SIDE = 32
 # More channels than this are narrowed to their principal components.
@@ -118,9 +121,10 @@ class Wide(PatchBlock):
         if len(shape) == 2:
             return block_class("wide_signal").layout(net.but(block="wide_signal"), shape)
         side = min(shape[1:], default=0)
-        net = net.fill(widths=WIDTHS)
+        small = side < SMALL_SIDE
+        net = net.fill(widths=SMALL_WIDTHS if small else WIDTHS)
         depth = range(len(net.widths))
-        kernels = [5 if k == 0 and side >= 16 else 3 for k in depth]
+        kernels = [5 if k == 0 and not small else 3 for k in depth]
         pools = [2 if side >> k >= 8 else 1 for k in depth]
         return net.fill(kernel=kernels, pool=pools, batch_norm=False, readout="all")
 

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pretrain.errors import UserError
-from pretrain.nets.activations import Bounds, softplus
+from pretrain.nets.activations import Bounds
+from pretrain.nets.fast_cpu import softplus
 from pretrain.nets.noise import chance_like
 
 LikelihoodName = Literal["auto", "bernoulli", "gaussian"]
@@ -107,9 +108,10 @@ class Mixed(Likelihood):
         return output - peaks.gather(1, column)
 
     def log_softmax(self, output: Tensor) -> Tensor:
-        shifted = self._below_peak(output)
-        sums = shifted.new_zeros(len(output), self.columns).index_add(1, self.column, shifted.exp())
-        return shifted - sums.log()[:, self.column]
+        shifted, column = self._below_peak(output), self.column.expand_as(output)
+        # On a CPU, scatter and gather take half the time of index_add and indexing.
+        sums = shifted.new_zeros(len(output), self.columns).scatter_add_(1, column, shifted.exp())
+        return shifted - sums.log().gather(1, column)
 
     def errors(self, output: Tensor, x: Tensor) -> Tensor:
         cross_entropy = -x * self.log_softmax(full_precision(output))

@@ -224,7 +224,7 @@ def test_an_old_config_takes_keys_that_are_newer_than_it(command, tmp_path):
 
 @pytest.mark.parametrize("change", ["finetune.steps=37", "labels=120", "data.root=my files"])
 def test_an_override_on_a_saved_config_does_what_it_does_on_the_command(change, command):
-    brief = [key for key in QUICK if not key.startswith("finetune.epochs")] + ["finetune.effort=2"]
+    brief = [key for key in QUICK if not key.startswith("finetune.epochs")] + ["finetune.steps=20"]
     saved = command("run", *brief).folder / "config.yaml"
     replayed, fresh = command("run", "--config", str(saved), change), command("run", *brief, change)
     assert same(weights(replayed.folder), weights(fresh.folder))

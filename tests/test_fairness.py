@@ -152,7 +152,10 @@ def test_on_a_table_a_lower_rate_does_not_pass_for_pretraining():
 
 
 def test_the_control_gains_little_from_twice_the_steps(digits, tmp_path):
-    tuning, settings = digits.for_tuning(), ("family=none", "labels=100", "threads=1")
+    tuning, settings = (
+        digits.for_tuning(),
+        ("family=none", "labels=100", "finetune.calibrate=false", "threads=1"),
+    )
     once = run(tuning, tmp_path / "a", *settings).result
     epochs = 2 * once["stages"][0]["steps"] // 4
     twice = run(tuning, tmp_path / "b", *settings, f"finetune.epochs={epochs}").result

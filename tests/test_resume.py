@@ -199,7 +199,7 @@ def test_an_edited_family_is_refused_by_its_file(name, command):
 @pytest.mark.parametrize("name", ["comparison", "sweep", "grid", "dae-conv"])
 def test_a_finished_folder_of_0_2_0_shows_its_result_untouched(name, command, tmp_path):
     unpack(tmp_path)
-    arguments = json.loads(Path("commands.json").read_text())[name]
+    arguments = json.loads(Path("commands.json").read_text())[name].split()
     before = snapshot(tmp_path / name)
     shown = command(*arguments, out=tmp_path / name)
     assert (shown.err, snapshot(tmp_path / name)) == ("", before)

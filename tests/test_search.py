@@ -29,7 +29,7 @@ def test_the_winner_is_the_best_on_validation_rows_and_its_command_repeats_it(co
     rows, winner = trials(done.folder), best(done.folder)
     assert {row["status"] for row in rows} == {"done", "pruned"}
     assert "finetune.dropout" not in rows[0]
-    assert (rows[0]["finetune.lr"], rows[0]["family.tied"]) == ("0.005", "False")
+    assert (rows[0]["finetune.lr"], rows[0]["family.tied"]) == ("0.005", "auto")
     runs = done.folder.glob(f"trials/{winner['trial']}/*/result.json")
     errors = [json.loads(path.read_text())["validation"]["error"] for path in runs]
     lowest = min(float(row["score"]) for row in rows if row["status"] == "done")

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import yaml
 
-from pretrain.config.compose import CONFIGS, Composer, key_of
+from pretrain.config.compose import CONFIGS, Composer, flatten, key_of
 from pretrain.config.recipes import one_arm
+from pretrain.config.run import HARDWARE, INCIDENTAL
 from pretrain.config.study import SweepConfig, WorkersConfig
 from pretrain.config.values import override_for
 from pretrain.errors import UserError
@@ -95,31 +96,33 @@ def _with_lists(overrides: Sequence[str]) -> list[str]:
 def _on_saved_config(path: Path, overrides: Sequence[str]) -> list[str]:
     """Make overrides act on a run's config.yaml as they would have on its command.
 
-    That file holds resolved values. If anything that decides one changes, all go back to what the
-    run was asked for, and are resolved afresh.
+    That file holds resolved values. If a setting changes, they go back to what the run was asked
+    for, and are resolved afresh.
     """
     try:
-        saved: Any = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML") from error
-    # A file that includes others was written by hand, and is not resolved.
-    resolved = isinstance(saved, dict) and "defaults" not in saved
-    deciding = [key_of(override) for override in overrides if resolved and _decides(override)]
+        saved = flatten(yaml.safe_load(path.read_bytes()))
+    except (yaml.YAMLError, AttributeError) as error:
+        raise UserError(f"{path} is not a YAML file of settings") from error
+    changed = {key_of(override) for override in overrides} - {*INCIDENTAL, *HARDWARE}
+    asked = {k.removeprefix("asked."): v for k, v in saved.items() if k.startswith("asked.")}
+    resolved = all(saved.get(key, "auto") != "auto" for key in ("net.widths", "device", "threads"))
     restored = []
-    if deciding and "asked" in saved:
-        keys = set(map(key_of, overrides))
-        restored = [override_for(k, v) for k, v in saved["asked"].items() if k not in keys]
-    elif deciding and "auto" not in str(saved.get("finetune")):
+    if changed and asked:
+        restored = ["~asked", *(override_for(k, v) for k, v in asked.items() if k not in changed)]
+        lengths = {k: v for k, v in (saved | asked).items() if k.endswith((".epochs", ".steps"))}
+        _check_lengths([*(override_for(k, v) for k, v in lengths.items()), *overrides])
+    elif resolved and any(map(_decides, changed)):
+        # Saved by 0.2.0.
         raise UserError(
-            f"{path.name} does not say which of its values followed from {deciding[0]}; "
-            "repeat that run's command with the new value instead"
+            f"{path.name} does not say which of its values followed from "
+            f"{min(filter(_decides, changed))}; repeat that run's command with the new value"
         )
     # A saved config may be older than a key. The schema still refuses an unknown one.
     return [o if _is_group(o) or o[:1] in "+~" else f"++{o}" for o in (*restored, *overrides)]
 
 
-def _decides(override: str) -> bool:
-    section, _, name = key_of(override).partition(".")
+def _decides(key: str) -> bool:
+    section, _, name = key.partition(".")
     return section in DECIDING_SECTIONS or name in DECIDING_STAGE_KEYS
 
 

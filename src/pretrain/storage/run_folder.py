@@ -91,7 +91,10 @@ class RunFolder:
         }
         # A replay gets a folder of its own, and may be on another machine.
         defaults = {key: RunConfig.model_fields[key].default for key in INCIDENTAL}
-        write(self.path / CONFIG, to_yaml(plan.essentials() | defaults | {"asked": derived}))
+        write(
+            self.path / CONFIG,
+            to_yaml(plan.essentials() | defaults | {"asked": asked.asked or derived}),
+        )
 
     def save(
         self,

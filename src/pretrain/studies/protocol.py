@@ -110,6 +110,8 @@ class StudyProtocol:
         """What a later command in the same folder must repeat, or add to."""
         own = {key: self._own_settings[key] for key in ("labels", "seeds", "folds", "measure")}
         backbone = self.study.backbone_baseline
+        # A backbone of the same name may have been updated.
+        own["backbone"] = self.data.preprocessing.model_dump(mode="json").get("backbone")
         if self.study.trials:
             own |= {"generation": self.study.generation, "trial_seeds": trial_seeds(self.study)}
         # The user's keys come first, since a refusal names the first key that differs.

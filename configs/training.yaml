@@ -26,20 +26,21 @@ probe:
 
 finetune:
   <<: *pretraining
-  effort: 45
+  effort: auto
   batch_size: 32
   lr: 5e-3
   weight_decay: auto
   hints: true
   encoder_lr: auto
   encoder_share: auto
+  default_share: 1
   freeze: 0
   dropout: auto
   input_noise: auto
   selective_noise: 0
   label_smoothing: auto
-  candidates: []
-  shortcut: false
+  candidates: auto
+  shortcut: auto
   calibrate: auto
   validation: 0.2
   propagation: 0

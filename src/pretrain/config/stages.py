@@ -48,6 +48,7 @@ class Candidate(Section):
 class FinetuneConfig(StageConfig):
     encoder_lr: NonNegativeFloat | Auto
     encoder_share: Annotated[float, Field(ge=0, le=1)] | Auto
+    default_share: Annotated[float, Field(ge=0, le=1)] = 1
     freeze: NonNegativeInt | Literal["all"]
     dropout: Fraction | Auto
     input_noise: NonNegativeFloat | Auto

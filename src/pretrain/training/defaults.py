@@ -16,8 +16,11 @@ Settings = TypeVar("Settings", bound=StageConfig)
 # lr · weight_decay · steps: how often a weight is forgotten over a stage at the peak rate.
 DECAY_LIFETIMES = 8
 MAX_DECAY_PER_STEP = 0.02
+# Of fine-tuning. A table trains several networks, whose average makes up for shorter training.
+EFFORT, TABLE_EFFORT = 45.0, 30.0
 DROPOUT = 0.3
 LABEL_SMOOTHING = 0.1
+NOISE_SAMPLE_ROWS = 200
 # The probe takes up to this many views of each row, while they come to at most this many in all.
 PROBE_VIEWS = 8
 PROBE_VIEWS_IN_ALL = 8192
@@ -58,18 +61,52 @@ def default_finetune(config: RunConfig, data: Dataset, labels: int) -> FinetuneC
         raise UserError("words cannot take Gaussian noise; set finetune.input_noise=0")
     # Frozen or absent blocks ask for a linear model on their codes, and get no more than that.
     adapts = table and not asked.freeze and config.net.block != "identity"
-    settings = default_stage("finetune", asked, labels, inputs).fill(
+    settings = asked.fill(effort=TABLE_EFFORT if table else EFFORT, shortcut=adapts)
+    averages = adapts if asked.candidates == "auto" else bool(asked.candidates)
+    settings = default_stage("finetune", settings, labels, inputs).fill(
         dropout=DROPOUT,
-        input_noise=_rounded(min(0.3, 3 / math.sqrt(labels))) if table else 0.0,
+        input_noise=_input_noise(config, data, labels),
         label_smoothing=_label_smoothing(config, data),
-        encoder_lr=_encoder_lr(config, labels, table),
-        shortcut=adapts,
+        encoder_lr=_encoder_lr(config, labels, table, averages),
     )
     return settings.fill(candidates=_candidates(asked, settings) if adapts else [])
 
 
-def _candidates(asked: FinetuneConfig, resolved: FinetuneConfig) -> list[Candidate]:
-    return []
+def _candidates(asked: FinetuneConfig, usual: FinetuneConfig) -> list[Candidate]:
+    """No one recipe suits all tables, and a hundred labels cannot choose one, so four are averaged.
+
+    They differ only in settings that were left to `auto`.
+    """
+    noise, decay = float(usual.input_noise), float(usual.weight_decay)
+    variations: list[dict[str, float]] = [
+        {},
+        # Blocks that hardly move: what pretraining found, or random features.
+        {"encoder_lr": usual.lr / 50},
+        # A close fit of the inputs that matter.
+        {"dropout": 0.1, "weight_decay": decay / 2, "input_noise": noise / 2, "selective_noise": 2},
+        # For weak signal among many inputs that do not matter.
+        {"selective_noise": 5},
+    ]
+    given = {key for key in Candidate.model_fields if getattr(asked, key) != "auto"}
+    if asked.encoder_share != "auto":
+        given.add("encoder_lr")
+    if "input_noise" not in given and not asked.selective_noise:
+        given.remove("selective_noise")
+    return [
+        Candidate(**{key: _rounded(value) for key, value in each.items() if key not in given})
+        for each in variations
+    ]
+
+
+def _input_noise(config: RunConfig, data: Dataset, labels: int) -> float:
+    kind = data.preprocessing.kind
+    if kind == "table":
+        return _rounded(min(0.3, 3 / math.sqrt(labels)))
+    augments = config.hints.active and config.finetune.hints
+    if kind == "image" and config.net.block == "dense" and not augments:
+        # Nothing else would keep a dense network from learning the pixels by heart.
+        return _rounded(data.pool.spaced(NOISE_SAMPLE_ROWS).tensor().std().item(), digits=1)
+    return 0.0
 
 
 def _label_smoothing(config: RunConfig, data: Dataset) -> float:
@@ -81,12 +118,13 @@ def _label_smoothing(config: RunConfig, data: Dataset) -> float:
     return min(LABEL_SMOOTHING, _rounded(0.2 * len(data.classes) * rarest, digits=1))
 
 
-def _encoder_lr(config: RunConfig, labels: int, table: bool) -> float:
+def _encoder_lr(config: RunConfig, labels: int, table: bool, averages: bool) -> float:
     lr, least = config.finetune.lr, config.finetune.encoder_share
     if not (config.pretraining_stages or config.init):
         return lr
     if least == "auto":
-        least = 0.2 if table else 1
+        # Candidates cover low rates too, so that a pretrained arm gets just what its control gets.
+        least = 1 if averages else config.finetune.default_share
     # A few labels soon overwrite what a stack has learned; many can improve on it.
     share = max(least, (labels / (1000 if table else 2500)) ** 2)
     return _rounded(share * lr) if share < 1 else lr

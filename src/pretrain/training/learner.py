@@ -54,7 +54,7 @@ class Learner:
         ]
 
     def _irrelevance(self) -> Tensor:
-        """Each input's deviation, divided by √(1 + n·r²) for its correlation r with the n labels.
+        """Each input's deviation, divided by 1 + n·r²/2 for its correlation r with the n labels.
 
         n·r² is about 1 for an unrelated input, and grows with the evidence of a relation. Noise of
         this size acts as a ridge penalty that spares the inputs for which there is evidence.
@@ -66,7 +66,7 @@ class Learner:
         x_variance, y_variance = x.square().mean(0), y.square().mean(0)
         r_squared = (x.T @ y / len(x)).square() / (x_variance[:, None] * y_variance + 1e-12)
         evidence = len(self.fitted.rows) * r_squared.mean(1)
-        return (x_variance / (1 + evidence)).sqrt().view(rows.shape[1:])
+        return (x_variance.sqrt() / (1 + evidence / 2)).view(rows.shape[1:])
 
 
 def member_stream(purpose: str, member: int) -> str:

@@ -220,8 +220,3 @@ def _check_labels(config: RunConfig, data: Dataset) -> None:
             f"early stopping leaves {fitted} of labels={budget} to train on, below {reason}, "
             f"{least}; use more labels or finetune.patience=null"
         )
-
-
-def lengthened(config: RunConfig, data: Dataset, epochs: float) -> object:
-    settings = config.finetune.but(epochs=epochs, weight_decay="auto", steps=None)
-    return default_stage("finetune", settings, supervised_rows(config, data), data.preprocessing)

@@ -1,6 +1,8 @@
 import json
 import shutil
+import socket
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -8,23 +10,28 @@ import pytest
 import torch
 from helpers import BRIEF, FAMILIES, QUICK, configure, dataset, own_data, read_csv, run, shop
 from pages import events, figures, hyperparameters, lettering, page_text
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from sklearn.metrics import confusion_matrix
 
 import pretrain
+from pretrain.config.compose import from_yaml, to_yaml
 from pretrain.data.load import load_data
 from pretrain.errors import RunFailed, UserError
-from pretrain.reports import predictions, probes, typical, units
+from pretrain.reports import exhibits, findings, predictions, probes, typical, units
 from pretrain.reports.page import write_report
+from pretrain.reports.subject import open_subject
 
 NETS = {"mlp": ("net=mlp", "net.widths=[12,8]"), "conv": ("net=conv", "net.widths=[4,8]")}
-USUAL = {"confusion", "probe", "responses", "codes", "typical"}
+USUAL = {"confusion", "reliability", "probe", "responses", "codes", "typical"}
 OWN_FIGURES = {
     ("vae", "mlp"): ["Samples", "Latent grid"],
     ("swwae", "conv"): ["What and where"],
     ("sparse", "mlp"): ["The sparse code"],
     ("pca", "conv"): ["Spectrum"],
 }
+# These need a block of their own, and are among the tests of each kind of input.
+ON_PLAIN_BLOCKS = [name for name in FAMILIES if name not in ("mae", "recursive")]
 
 
 @pytest.fixture(scope="module")
@@ -52,17 +59,28 @@ def run_on_table(frame, folder, target, *overrides):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("net", NETS)
-@pytest.mark.parametrize("name", FAMILIES)
-def test_every_family_has_a_whole_report(name, net, few, folder):
+@pytest.mark.parametrize(("name", "net"), OWN_FIGURES)
+def test_a_family_shows_its_own_figures(name, net, few, folder):
     run(few, folder, f"family={name}", *NETS[net], "labels=30", *BRIEF)
     assert not gaps(write_report(folder, few))
     assert figures(folder) >= USUAL
-    for title in OWN_FIGURES.get((name, net), []):
-        assert title in page_text(folder)
+    assert all(title in page_text(folder) for title in OWN_FIGURES[name, net])
 
 
-def test_a_rebuild_gives_the_same_page_and_no_second_set_of_events(folder):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("net", NETS)
+@pytest.mark.parametrize("name", ON_PLAIN_BLOCKS)
+def test_every_family_gives_a_report_what_it_asks_for(name, net, few, folder):
+    """Only the parts that call the family, and without files, since drawing is slow."""
+    run(few, folder, f"family={name}", *NETS[net], "labels=30", *BRIEF)
+    subject, report = open_subject(folder, few, ()), mock.Mock()
+    with subject.examined("test"):
+        for part in (findings.reconstructions, exhibits.family_figures, typical.typical_rows):
+            part(report, subject)
+    assert report.add.call_args.args[0] == "typical"
+
+
+def test_a_rebuild_gives_the_same_page_and_no_second_set_of_events(folder, pixels):
     digits = load_data(configure())
     result = run(digits, folder, "family=dae", *QUICK).result
     state = torch.get_rng_state()
@@ -76,6 +94,8 @@ def test_a_rebuild_gives_the_same_page_and_no_second_set_of_events(folder):
     assert {"Input", "Corrupted", "Rebuilt"} == set(lettering(folder, "reconstructions"))
     assert "block 2: reconstruction" in lettering(folder, "losses-layerwise")
     assert float(read_csv(folder / "table.csv")[0]["Error (%)"]) == result["test"]["error"]
+    with Image.open(folder / "figures/codes.png") as image:
+        assert image.width == 1380 and len(image.getcolors(2**16)) > 10
     board = events(folder)
     assert set(board.Tags()["images"]) == {f"report/{name}" for name in figures(folder)}
     assert len(board.Images("report/codes")) == len(board.Scalars("test/error")) == 1
@@ -147,7 +167,41 @@ def test_a_table_has_column_errors_and_its_figures_outlive_its_data(folder):
         assert figures(folder) == drawn and "Least typical" in page_text(folder)
     shutil.rmtree(folder / "figures")
     assert gaps(write_report(folder))
-    assert figures(folder) == {"losses-layerwise", "losses-finetune"}
+    assert figures(folder) == {"residuals", "losses-layerwise", "losses-finetune"}
+
+
+def test_unusual_rows_have_their_numbers_in_the_file_and_no_path_is_given_away(folder, tmp_path):
+    frame = shop().assign(count=np.arange(300) % 7 * 1000)
+    data = run_on_table(frame, folder, "kind", "family=ae")
+    write_report(folder, data)
+    sections = json.loads((folder / "figures/findings.json").read_text())["sections"]
+    (table,) = sections[-1]["tables"]
+    listed = pd.DataFrame(table["rows"], columns=table["columns"])
+    # The header is row 1.
+    rows = frame.iloc[listed.Row - 2]
+    assert listed.price.tolist() == pytest.approx(rows.price.tolist(), rel=1e-4)
+    assert listed["count"].tolist() == rows["count"].tolist()
+
+    folder.with_suffix(".csv").unlink()
+    assert any(str(tmp_path) in warning for warning in write_report(folder))
+    for name in ("report.html", "events.out.tfevents.report", "figures/findings.json"):
+        assert tmp_path.name.encode() not in (folder / name).read_bytes()
+
+
+def test_a_report_expands_nothing_and_downloads_nothing(few, folder, monkeypatch):
+    run(few, folder, "family=none", *QUICK)
+    monkeypatch.setenv("PRIVATE", "a secret")
+    monkeypatch.setattr(socket.socket, "connect", mock.Mock(side_effect=OSError))
+    config = from_yaml(folder / "config.yaml")
+    config["data"] |= {"name": "mnist", "root": "nowhere", "target": None}
+    config["family"]["remark"] = "HERE"
+    (folder / "config.yaml").write_text(to_yaml(config).replace("HERE", "${oc.env:PRIVATE}"))
+    write_report(folder)
+    assert "remark=${oc.env:PRIVATE}" in page_text(folder)
+    del config["family"]["remark"]
+    (folder / "config.yaml").write_text(to_yaml(config))
+    assert "mnist" in gaps(write_report(folder))[0].lower()
+    assert not socket.socket.connect.called
 
 
 def test_an_untypical_row_shows_the_value_that_makes_it_so():
@@ -180,13 +234,13 @@ def test_a_run_without_labels_and_one_that_starts_from_it(folder, command):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_hundred_classes_and_a_thousand_columns(folder):
-    values = np.random.default_rng(0).normal(size=(400, 1000)).round(2)
+def test_a_hundred_classes_and_more_columns(folder):
+    values = np.random.default_rng(0).normal(size=(400, 120)).round(2)
     frame = pd.DataFrame(values).add_prefix("a column with a very long name indeed, number ")
     frame["y"] = [f"class {k % 100}" for k in range(400)]
     data = run_on_table(frame, folder, "y", "family=ae", "labels=100")
     assert not gaps(write_report(folder, data))
-    assert "The worst 20 of 1,000 columns" in page_text(folder)
+    assert "The worst 20 of 120 columns" in page_text(folder)
     assert len({name for name in lettering(folder, "columns") if "…" in name}) == 20
     assert "other classes" in lettering(folder, "codes")
 

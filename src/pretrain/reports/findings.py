@@ -29,7 +29,7 @@ def describe_model(report: Report, subject: Subject, predictions: bool) -> None:
         "the check for dead units": units.dead,
         "the filters": units.filters,
         "the units": units.responses,
-        "the reconstructions": _reconstructions,
+        "the reconstructions": reconstructions,
         "the map of the codes": _code_map,
         "the family's own figures": family_figures,
         "the typical rows": typical_rows,
@@ -48,7 +48,7 @@ def describe_model(report: Report, subject: Subject, predictions: bool) -> None:
             part(report, subject)
 
 
-def _reconstructions(report: Report, subject: Subject) -> None:
+def reconstructions(report: Report, subject: Subject) -> None:
     family, inputs = subject.run.pretrained.data_family, subject.inputs
     if inputs.kind == "text" or family.span.blocks.in_shape != inputs.shape:
         return

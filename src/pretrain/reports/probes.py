@@ -11,7 +11,7 @@ from pretrain.reports.content import Report, with_unit
 from pretrain.reports.subject import Subject
 from pretrain.studies.measures import MEASURES, score
 from pretrain.studies.reading import target_name
-from pretrain.studies.run_warnings import codes_of
+from pretrain.studies.run_warnings import codes_of, has_units
 from pretrain.training.inputs import calibrate_norms
 from pretrain.training.model import StackedModel
 from pretrain.training.probe import STRENGTHS, leave_one_out, ridge
@@ -21,7 +21,7 @@ PROBE_LABELS = 500
 
 def probe_by_block(report: Report, subject: Subject) -> None:
     task, config, classes = subject.run.task, subject.config, subject.run.classes
-    if not (task and len(subject.data.scored.rows)):
+    if not (task and len(subject.data.scored.rows) and has_units(subject.stack)):
         return
     budget = subject.data.labelled(config.labels, config.seed)
     # Every prefix of the budget is stratified.

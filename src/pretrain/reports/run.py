@@ -50,6 +50,8 @@ def describe_run(
     config.pop("asked", None)
     # A class's name, as words.
     family = re.sub("(?<=[a-z])(?=[A-Z])", " ", config["family"]["_target_"].rpartition(".")[2])
+    if config["net"]["block"] == "identity":
+        family = "A linear model"
     report.kind, report.title = "run", f"{family} on {data_name(config)}"
     result = read_mapping(folder / files.RESULT)
     record = RunRecord.model_validate(result)

@@ -65,9 +65,13 @@ def _contents(subject: Subject, x: Tensor) -> list[list[Cell]]:
 def table_cells(inputs: TableInputs, x: Tensor) -> list[list[Cell]]:
     """A table's rows in the user's own units and words."""
     values = inputs.invert(x, bounded=False).numpy()
+    numbers = len(inputs.median)
+    # Scaling there and back leaves a whole number slightly off, by a tiny part of its spread.
+    found = values[:, :numbers]
+    whole = np.isclose(found, found.round(), rtol=1e-6, atol=1e-5 * np.array(inputs.scale))
+    values[:, :numbers] = np.where(whole, found.round(), found)
     cells = inputs.frame(values).to_numpy(object) if inputs.columns else values
     # A gap sets a number's flag, or leaves all of a category's inputs at 0.
-    numbers = len(inputs.median)
     gaps = sum_by_column(inputs, x).numpy() == 0
     gaps[:, :numbers] = False
     gaps[:, inputs.flagged] = x[:, numbers : numbers + len(inputs.flagged)].numpy() > 0
@@ -78,8 +82,7 @@ def table_cells(inputs: TableInputs, x: Tensor) -> list[list[Cell]]:
 def _cell(value: object) -> Cell:
     if not isinstance(value, float):
         return str(value)
-    # Scaling there and back leaves a whole number slightly off.
-    return round(value) if np.isclose(value, round(value), atol=1e-5) else value
+    return int(value) if value.is_integer() else value
 
 
 def sum_by_column(inputs: TableInputs, x: Tensor) -> Tensor:

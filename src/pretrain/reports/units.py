@@ -7,12 +7,14 @@ from pretrain.reports import previews
 from pretrain.reports.codes import STRONGEST_ROWS, preferred_inputs, receptive_field
 from pretrain.reports.content import Report
 from pretrain.reports.subject import Subject
-from pretrain.studies.run_warnings import dead_counts, dead_unit_warnings
+from pretrain.studies.run_warnings import dead_counts, dead_unit_warnings, has_units
 
 FILTER_LINES, RESPONSE_LINES = 4, 2
 
 
 def dead(report: Report, subject: Subject) -> None:
+    if not has_units(subject.stack):
+        return
     moments = {subject.moment: subject.codes}
     if subject.finetuned:
         moments["after fine-tuning"] = subject.final_codes
@@ -45,7 +47,7 @@ def filters(report: Report, subject: Subject) -> None:
 
 
 def responses(report: Report, subject: Subject) -> None:
-    if subject.inputs.kind != "image":
+    if subject.inputs.kind != "image" or not has_units(subject.stack):
         return
     count = ACROSS * RESPONSE_LINES if len(subject.codes) < 4 else ACROSS
     rows = []

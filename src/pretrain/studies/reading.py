@@ -72,6 +72,8 @@ def target_name(target: str | None) -> str:
 
 def network_name(config: Record) -> str:
     net = config["net"]
+    if net["block"] == "identity":
+        return "a linear model"
     widths = "-".join(map(str, [*net["widths"], *net["dense"]]))
     hints = "on" if HintsConfig.parse(config["hints"]).active else "off"
     return f"{net['block'].rpartition('.')[2]} {widths}, hints {hints}"

@@ -50,8 +50,15 @@ def fit_warnings(fit: Fit) -> list[str]:
         and fit.network.stack is not fit.pretrained.stack
     ):
         stacks = {"after pretraining": fit.pretrained.stack, "after fine-tuning": fit.network.stack}
+    if not has_units(fit.pretrained.stack):
+        return []
     x = fit.data.pool.spaced(MAX_ROWS).tensor()
     return dead_unit_warnings({moment: codes_of(stack, x) for moment, stack in stacks.items()})
+
+
+def has_units(stack: Stack) -> bool:
+    """False for a linear model, whose stack passes its input on."""
+    return any(True for _ in stack.parameters())
 
 
 def codes_of(stack: Stack, x: Tensor) -> list[Tensor]:

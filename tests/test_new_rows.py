@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+import tifffile
 import torch
 from helpers import BRIEF
 from released import unpack
@@ -177,3 +178,32 @@ def test_a_model_works_whatever_torchs_default_type(run):
         assert len(model.outliers(new)) == len(model.reconstruct(new)) == 20
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+def test_signals_in_a_table_come_back_as_that_table():
+    phases = np.random.default_rng(0).uniform(0, 6, (60, 1))
+    frame = pd.DataFrame(np.sin(np.arange(16) / 3 + phases)).add_prefix("t")
+    keys = [
+        *TINY,
+        "data.kind=signal",
+        "data.task=none",
+        "layerwise.epochs=100",
+        "layerwise.lr=0.02",
+    ]
+    model, holed = pretrain.run(frame, overrides=keys).model, frame.assign(t5=np.nan, note="x")
+    with pytest.warns(UserWarning, match="60 gaps"):
+        filled = model.reconstruct(holed, blanks_only=True)
+    pd.testing.assert_frame_equal(filled.drop(columns="t5"), holed.drop(columns="t5"))
+    assert (filled["t5"] - frame["t5"]).abs().mean() < 0.5 * frame["t5"].abs().mean()
+
+
+def test_deep_images_with_many_bands_come_back_as_tiff_files(command):
+    pixels = np.random.default_rng(0).integers(4000, size=(12, 5, 8, 8), dtype=np.uint16)
+    Path("bands").mkdir()
+    for k, image in enumerate(pixels):
+        tifffile.imwrite(f"bands/{k:02}.tif", image, photometric="minisblack")
+    folder = command("run", "data.path=bands", *TINY).folder
+    assert command("reconstruct", f"model={folder}", "data.path=bands", out="clean").status == 0
+    expected = pretrain.load(folder).reconstruct("bands")[3]
+    np.testing.assert_array_equal(tifffile.imread("clean/03.tif"), expected)
+    assert 1000 < expected.mean() < 3000

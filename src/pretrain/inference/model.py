@@ -144,18 +144,16 @@ class Model:
             A frame for a table and otherwise an array, in the form and units of `data`.
         """
         self.run.require_own_values("reconstruct")
-        source, table = self.read(data), tables.as_table(self.preprocessing)
+        source, inputs = self.read(data), self.preprocessing
         values, family = self._values(source, check_scale), self.run.pretrained.data_family
 
         def rebuild(batch: Tensor) -> Tensor:
-            return self.preprocessing.invert(family.reconstruct(self._prepare(batch)))
+            return inputs.invert(family.reconstruct(self._prepare(batch)))
 
-        if not table:
-            return collect(values.map(rebuild), source.in_own_form)
-        filled = values.map(lambda x: tables.with_gaps_filled(table, rebuild, x, blanks_only))
+        filled = values.map(lambda x: tables.with_gaps_filled(inputs, rebuild, x, blanks_only))
         if not isinstance(source.inputs, Table):
             return collect(filled, source.in_own_form)
-        frame = tables.rewritten(source.inputs, table.frame(collect(filled)), blanks_only)
+        frame = tables.rewritten(source.inputs, tables.named(inputs, collect(filled)), blanks_only)
         return frame.set_axis(data.index) if isinstance(data, pd.DataFrame) else frame
 
     def sample(self, count: int = 64, seed: int = 0) -> pd.DataFrame | np.ndarray:
@@ -165,12 +163,12 @@ class Model:
             A frame for a table and otherwise an array, channels first, in the data's units.
         """
         self.run.require_own_values("sample")
-        family, table = self.run.pretrained.data_family, tables.as_table(self.preprocessing)
+        family, inputs = self.run.pretrained.data_family, self.preprocessing
         with seeded(seed, "sample"), torch.no_grad():
             parts = torch.arange(count).split(SAMPLED_AT_ONCE)
             drawn = torch.cat([family.sample(len(part)) for part in parts])
-        values = self.preprocessing.invert(drawn).cpu().numpy()
-        return table.frame(values) if table and table.columns else values
+        values = inputs.invert(drawn).cpu().numpy()
+        return tables.named(inputs, values) if inputs.columns else values
 
     def export(self, path: str | PathLike[str]) -> str:
         """Write the model to `path` as ONNX, once onnxruntime has given the same answers.

@@ -1,4 +1,4 @@
-"""What only a table has: columns to blame, gaps to fill, and cells to keep as they were typed."""
+"""Rebuilt rows as a table: gaps filled, and other cells kept as they were typed."""
 
 from collections.abc import Callable
 
@@ -20,14 +20,21 @@ def as_table(inputs: Inputs) -> TableInputs | None:
 
 
 def with_gaps_filled(
-    inputs: TableInputs, rebuild: Callable[[Tensor], Tensor], values: Tensor, blanks_only: bool
+    inputs: Inputs, rebuild: Callable[[Tensor], Tensor], values: Tensor, blanks_only: bool
 ) -> Tensor:
     """Rebuild rows several times, since each round starts from better guesses for their gaps."""
-    gaps, rebuilt = inputs.gaps(values), rebuild(values)
+    table, rebuilt = as_table(inputs), rebuild(values)
+    gaps = table.gaps(values) if table else ~values.isfinite()
     if gaps.any():
         for _ in range(FILLING_ROUNDS):
             rebuilt = rebuild(rebuilt.where(gaps, values))
     return rebuilt.where(gaps, values) if blanks_only else rebuilt
+
+
+def named(inputs: Inputs, values: np.ndarray) -> pd.DataFrame:
+    """Rows under the names of the columns that they were read from. A signal's are its steps."""
+    table = as_table(inputs)
+    return table.frame(values) if table else pd.DataFrame(values[:, 0], columns=[*inputs.columns])
 
 
 def rewritten(table: Table, rebuilt: pd.DataFrame, blanks_only: bool) -> pd.DataFrame:

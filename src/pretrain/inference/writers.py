@@ -111,10 +111,17 @@ def _defused(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def write_images(folder: Path, pixels: np.ndarray, files: Sequence[str]) -> None:
-    """Bytes as (rows, channels, height, width), each as a PNG under its file's own name."""
+    """Each image under its file's own name: as a PNG, or as a TIFF with a page for each channel."""
     claim(folder, "images")
+    fits_png = pixels.dtype == np.uint8 and pixels.shape[1] in (1, 3)
+    endings = (".png",) if fits_png else (".tif", ".tiff")
     for image, name in zip(pixels, files, strict=True):
         # a.jpg becomes a.jpg.png, which cannot collide with a.bmp.
-        path = folder / (name if name.lower().endswith(".png") else f"{name}.png")
+        path = folder / (name if name.lower().endswith(endings) else name + endings[0])
         path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0)).save(path)
+        if fits_png:
+            Image.fromarray(image[0] if len(image) == 1 else image.transpose(1, 2, 0)).save(path)
+        else:
+            import tifffile
+
+            tifffile.imwrite(path, image, photometric="minisblack")

@@ -8,7 +8,8 @@ from pretrain.data.rows import Rows
 from pretrain.training.model import StackedModel
 
 REFERENCE_ROWS = 2000
-REFERENCE_CODES = 500
+# Wide codes are kept for fewer rows, so that the file stays small.
+MOST_CODES, FEWEST_CODES, CODE_VALUES = 500, 100, 2**22
 NEIGHBOURS = 5
 # A column's typical size is judged on about this many values in all, and on no fewer rows.
 SIZE_VALUES, SIZE_ROWS = 2**18, 50
@@ -24,16 +25,15 @@ def outlier_scores(model: StackedModel, codes: Tensor, x: Tensor) -> Tensor:
     return nearest[:, 1:].mean(1)
 
 
-def build_reference(
-    model: StackedModel, train: Rows, inputs: Inputs | None = None
-) -> dict[str, Tensor]:
+def build_reference(model: StackedModel, train: Rows, inputs: Inputs) -> dict[str, Tensor]:
     """What new rows are judged against: training codes if needed, sorted scores, and ranges."""
     codes = torch.empty(0)
     if not model.data_family.finds_outliers:
-        codes = train.spaced(REFERENCE_CODES).map(model.stack.features).tensor().bfloat16()
+        count = min(MOST_CODES, max(FEWEST_CODES, CODE_VALUES // model.stack.feature_count))
+        codes = train.spaced(count).map(model.stack.features).tensor().bfloat16()
     scores = train.spaced(REFERENCE_ROWS).map(lambda x: outlier_scores(model, codes, x)).tensor()
     reference = {"codes": codes, "scores": scores.sort().values}
-    if inputs and inputs.quantities:
+    if inputs.quantities:
         reference["ranges"] = value_ranges(_in_own_units(train, inputs))
     return reference
 

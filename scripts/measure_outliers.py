@@ -4,25 +4,20 @@ Usage: python scripts/measure_outliers.py FILE.npz ...   where y is 1 for an out
 detector sees y.
 """
 
-import io
 import sys
-import tempfile
-from contextlib import redirect_stdout
 
 import numpy as np
 from pyod.models.auto_encoder import AutoEncoder
 from sklearn.metrics import roc_auc_score
 
 import pretrain
-from pretrain.cli import main as cli
 
 SEEDS = range(5)
 
 
 def own_scores(path: str, seed: int) -> np.ndarray:
-    with tempfile.TemporaryDirectory() as run, redirect_stdout(io.StringIO()):
-        cli.main(["run", f"data.path={path}", "data.task=none", f"seed={seed}", f"out={run}"])
-        return pretrain.load(run).outliers(path)["score"].to_numpy()
+    model = pretrain.run(path, seed=seed, overrides={"data.task": "none"}).model
+    return model.outliers(path)["score"].to_numpy()
 
 
 def pyod_scores(path: str, seed: int) -> np.ndarray:

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import processes, product, results, samples
+from benchmarks import processes, results, samples
 from benchmarks.results import Line
 from pretrain import estimators
 from pretrain.config.compose import CONFIGS
@@ -98,8 +98,7 @@ def loading(inputs: Inputs, timer: Timer, options: argparse.Namespace) -> Iterat
 
 def using(inputs: Inputs, timer: Timer, _: argparse.Namespace) -> Iterator[Line]:
     for name, keys in inputs.training_keys().items():
-        model = timer.new("run")
-        product.command(["run", "family=dae", *keys, *BRIEFLY, "cache=false", f"out={model}"])
+        _, model = timer.run("family=dae", *keys, *BRIEFLY)
         outs = {"predict": "out.csv", "embed": "out.npy", "outliers": "out.csv"}
         outs["reconstruct"] = "out.csv" if "CSV" in name else "images"
         for verb, out in outs.items():

@@ -61,5 +61,15 @@ def memory_samples() -> Iterator[list[float]]:
         sampler.join()
 
 
+@contextmanager
+def busy_process() -> Iterator[None]:
+    """A process that takes all of one core meanwhile."""
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
 def _set_environment() -> None:
     os.environ.update(QUIET)

@@ -6,6 +6,7 @@ from typing import Any
 
 from benchmarks.race import Contender, product_name
 
+# The fast paths may not raise the error of `eager` by more than this factor.
 ERROR_TOLERANCE = 1.02
 COLUMNS = {
     "row": ("Work", "{}"),
@@ -15,6 +16,8 @@ COLUMNS = {
     "rows_per_second": ("Rows/s", "{:,.0f}"),
     "ratio": ("Ratio", "{:.2f}×"),
     "error": ("Error", "{:.3f}"),
+    "seconds_to_error": ("To error, s", "{:.2f}"),
+    "ratio_to_error": ("To error", "{:.2f}×"),
     "cold_seconds": ("Cold, s", "{:.1f}"),
     "gigabytes": ("Memory, GB", "{:.2f}"),
     "share_of_peak": ("Of peak", "{:.1%}"),
@@ -27,45 +30,56 @@ Columns = dict[str, tuple[str, str]]
 
 
 def summarise(
-    row: str,
-    contenders: Sequence[Contender],
-    rows: int,
-    multiply_adds: int,
-    peak_flops: Callable[[str], float],
+    row: str, contenders: Sequence[Contender], peak_flops: Callable[[str], float]
 ) -> list[Line]:
     """Medians over turns. The first contender is the one that the others are measured against."""
-
-    def middle(contender: Contender, key: str) -> float:
-        return median(trial[key] for trial in contender.trials)
-
-    rival, lines = contenders[0], []
-    eager = next((c for c in contenders if c.name == product_name("eager")), None)
+    finished = [contender for contender in contenders if not contender.failure]
+    lines = []
     for contender in contenders:
-        cold, seconds = contender.trials[0], middle(contender, "seconds")
-        error, flags = middle(contender, "error"), []
-        if cold["steps"] != rival.trials[0]["steps"]:
-            flags.append(f"{cold['steps']:,} steps, not {rival.trials[0]['steps']:,}")
-        own = contender.name.startswith(product_name(""))
-        if own and eager and not error <= ERROR_TOLERANCE * middle(eager, "error"):
-            flags.append(f"error {error / middle(eager, 'error') - 1:+.1%} on eager")
-        lines.append(
-            {
-                "row": row,
-                "contender": contender.name,
-                "precision": cold["precision"],
-                "rows": rows,
-                "seconds": seconds,
-                "rows_per_second": rows / seconds,
-                "ratio": middle(rival, "seconds") / seconds,
-                "error": error,
-                "cold_seconds": cold["wall"],
-                "gigabytes": cold["gigabytes"],
-                "share_of_peak": 2 * multiply_adds / seconds / peak_flops(cold["precision"]),
-                "flags": "; ".join(flags),
-                "trials": contender.trials,
-            }
-        )
+        line: Line = {"row": row, "contender": contender.name, "flags": contender.failure}
+        if not contender.failure:
+            line |= _figures(contender, finished[0], peak_flops)
+            line["flags"] = "; ".join(_flags(contender, finished))
+        lines.append(line)
     return lines
+
+
+def _middle(contender: Contender, key: str) -> float:
+    return median(trial[key] for trial in contender.trials)
+
+
+def _figures(contender: Contender, first: Contender, peak_flops: Callable[[str], float]) -> Line:
+    cold, work, seconds = contender.trials[0], first.trials[0], _middle(contender, "seconds")
+    line = {
+        "precision": cold["precision"],
+        "seconds": seconds,
+        "ratio": _middle(first, "seconds") / seconds,
+        "error": _middle(contender, "error"),
+        "cold_seconds": cold["wall"],
+        "gigabytes": cold["gigabytes"],
+        "trials": contender.trials,
+    }
+    if "rows" in work:
+        line["rows_per_second"] = work["rows"] / seconds
+        line["share_of_peak"] = 2 * work["multiply_adds"] / seconds / peak_flops(cold["precision"])
+    if contender.to_error:
+        line["to_error"] = contender.to_error
+        line["seconds_to_error"] = contender.to_error["seconds"]
+        line["ratio_to_error"] = _middle(first, "seconds") / contender.to_error["seconds"]
+    return line
+
+
+def _flags(contender: Contender, finished: Sequence[Contender]) -> list[str]:
+    flags = []
+    steps, agreed = contender.trials[0].get("steps"), finished[0].trials[0].get("steps")
+    if steps and steps != agreed:
+        flags.append(f"{steps:,} steps, not {agreed:,}")
+    eager = next((each for each in finished if each.name == product_name("eager")), None)
+    if eager and contender.name.startswith(product_name("")):
+        factor = _middle(contender, "error") / _middle(eager, "error")
+        if not factor <= ERROR_TOLERANCE:
+            flags.append(f"error {factor - 1:+.1%} on eager")
+    return flags
 
 
 def markdown(lines: Iterable[Line], columns: Columns = COLUMNS) -> str:
@@ -74,5 +88,6 @@ def markdown(lines: Iterable[Line], columns: Columns = COLUMNS) -> str:
     return "\n".join([*head, *(markdown_row(line, columns) for line in lines)])
 
 
-def markdown_row(line: Line, columns: Columns) -> str:
-    return f"| {' | '.join(form.format(line[key]) for key, (_, form) in columns.items())} |"
+def markdown_row(line: Line, columns: Columns = COLUMNS) -> str:
+    cells = (form.format(line[key]) if key in line else "" for key, (_, form) in columns.items())
+    return f"| {' | '.join(cells)} |"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +27,12 @@ class Job:
     epochs: int
     device: str
     threads: int
+
+    def scaled(self, share: float) -> "Job":
+        """With this share of the steps: whole epochs, over fewer images where they do not fit."""
+        epochs = math.ceil(self.epochs * share)
+        images = max(3, round(self.images * self.epochs * share / epochs))
+        return replace(self, epochs=epochs, images=images)
 
     @property
     def batch_size(self) -> int:
@@ -68,14 +74,18 @@ class Trained(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
-    """A comparison on a table of numbers and classes or, without one, on the digits."""
+    """A comparison on a table of numbers and classes, or on the digits."""
 
-    table: str | None
-    target: str | None
+    # The .npz file with the rows.
+    data: str
+    table: bool
     device: str
     pretraining_epochs: int
     finetune_epochs: int
     seeds: int
+    # How many networks are averaged, each with another rate for its blocks.
+    candidates: int
+    folds: int = 0
     families: Sequence[str] = ("dae", "ae")
     budgets: Sequence[int] = (30, 100, 300)
     pretraining_batch: int = 64
@@ -89,6 +99,10 @@ class Study:
     rotate: float = 12
     scale: float = 0.1
     kernel: int = 3
+
+    @property
+    def encoder_rates(self) -> list[float]:
+        return [self.finetune_lr / 3**k for k in range(self.candidates)]
 
     @property
     def widths(self) -> list[int]:

@@ -1,7 +1,8 @@
 """Plain PyTorch: tensors in memory on the device, fp32, stock Adam, and nothing read back."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from benchmarks import work
-from benchmarks.images import read_labels, read_pixels
+from benchmarks.images import training_labels, training_pixels
+from benchmarks.peers.stepping import GraphStepper, Stepper, shuffled
 from benchmarks.work import Job, Trained
 
 
@@ -19,11 +21,6 @@ def clock(device: str) -> float:
     if device != "cpu":
         torch.cuda.synchronize(device)
     return time.perf_counter()
-
-
-def shuffled(rows: int, batch_size: int, epochs: int, device: str) -> Iterator[Tensor]:
-    for _ in range(epochs):
-        yield from torch.randperm(rows, device=device).split(batch_size)
 
 
 def masked(x: Tensor, share: float) -> Tensor:
@@ -34,19 +31,13 @@ def squared_error(output: Tensor, target: Tensor) -> Tensor:
     return F.mse_loss(output, target, reduction="sum") / len(target)
 
 
-def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
-    optimiser.zero_grad()
-    loss.backward()
-    optimiser.step()
-
-
 def training_images(job: Job) -> Tensor:
     """Also does what any process does once, so that it counts in the cold time alone."""
     torch.set_num_threads(job.threads)
     torch.manual_seed(0)
     # The first optimiser imports for a second.
     torch.optim.Adam([torch.zeros(1, requires_grad=True)])
-    return torch.from_numpy(read_pixels(job.folder)[: job.epoch_rows]).to(job.device)
+    return torch.from_numpy(training_pixels(job)).to(job.device)
 
 
 def on_arrays(
@@ -59,7 +50,12 @@ def on_arrays(
     return apply
 
 
-def dae(job: Job, _: Path) -> Trained:
+def denoising_error(pair: nn.Module, x: Tensor, noise: float, index: Tensor) -> Tensor:
+    clean = x[index]
+    return squared_error(pair(masked(clean, noise) if noise else clean), clean)
+
+
+def dae(job: Job, _: Path, stepper: type[Stepper] = Stepper) -> Trained:
     x, steps = training_images(job), 0
     pairs = [
         nn.Sequential(nn.Linear(below, above), nn.ReLU(inplace=True), nn.Linear(above, below))
@@ -70,10 +66,10 @@ def dae(job: Job, _: Path) -> Trained:
 
     began = clock(job.device)
     for pair in pairs:
-        optimiser = torch.optim.Adam(pair.parameters(), work.ADAM_LR)
+        loss = partial(denoising_error, pair, x, work.DAE_NOISE)
+        step = stepper([(pair, work.ADAM_LR)], loss)
         for index in shuffled(len(x), job.batch_size, job.epochs, job.device):
-            clean = x[index]
-            descend(optimiser, squared_error(pair(masked(clean, work.DAE_NOISE)), clean))
+            step(index)
             steps += 1
         if pair is not pairs[-1]:
             with torch.no_grad():
@@ -115,20 +111,27 @@ class WhatWhere(nn.Module):
         return pairs[::-1]
 
 
-def swwae(job: Job, _: Path) -> Trained:
+def swwae(job: Job, _: Path, stepper: type[Stepper] = Stepper) -> Trained:
     """Each step classifies one batch and reconstructs another, as semi-supervised training does."""
     x, steps = training_images(job), 0
-    y = torch.from_numpy(read_labels(job.folder)).to(job.device)
+    y = torch.from_numpy(training_labels(job)).to(job.device)
     torch.backends.cudnn.benchmark = True
     net = WhatWhere().to(job.device)
 
-    began = clock(job.device)
-    optimiser = torch.optim.Adam(net.parameters(), work.ADAM_LR)
-    orders = (shuffled(len(x), job.batch_size, job.epochs, job.device) for _ in range(2))
-    for labelled, unlabelled in zip(*orders, strict=True):
+    def loss(labelled: Tensor, unlabelled: Tensor) -> Tensor:
         pixels, *middle = (squared_error(*pair) for pair in net.rebuild(x[unlabelled]))
         supervised = F.cross_entropy(net.classify(x[labelled]), y[labelled])
-        descend(optimiser, supervised + (pixels + work.MID_WEIGHT * sum(middle)) / work.PIXELS)
+        return supervised + (pixels + work.MID_WEIGHT * sum(middle)) / work.PIXELS
+
+    began = clock(job.device)
+    step = stepper([(net, work.ADAM_LR)], loss)
+    orders = (shuffled(len(x), job.batch_size, job.epochs, job.device) for _ in range(2))
+    for batches in zip(*orders, strict=True):
+        step(*batches)
         steps += 1
     seconds = clock(job.device) - began
     return Trained(seconds, steps, on_arrays(lambda x: net.rebuild(x)[0][0], job.device))
+
+
+replayed_dae = partial(dae, stepper=GraphStepper)
+replayed_swwae = partial(swwae, stepper=GraphStepper)

@@ -1,11 +1,14 @@
-"""A comparison in plain PyTorch: python -m benchmarks.peers.plain_study STUDY_JSON RESULT_FILE"""
+"""A comparison in plain PyTorch.
+
+Usage: python -m benchmarks.peers.plain_study STUDY_JSON eager|graphs RESULT_FILE
+"""
 
 import copy
 import json
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -17,51 +20,35 @@ from torch.nn import functional as F
 from torch.optim.swa_utils import update_bn
 
 from benchmarks import work
-from benchmarks.peers.plain import descend, masked, shuffled, squared_error
+from benchmarks.peers.plain import denoising_error
+from benchmarks.peers.stepping import GraphStepper, Loss, Rates, Stepper, shuffled
+from benchmarks.studies import stratified_order
 from benchmarks.work import Study
 
 WARM_UP = 0.2
 
 
-def read_data(study: Study) -> tuple[np.ndarray, np.ndarray]:
-    if study.table:
-        import pandas as pd
-
-        frame = pd.read_csv(study.table)
-        y = frame.pop(study.target).factorize()[0]
-        return frame.to_numpy(np.float32), y
-    from sklearn.datasets import load_digits
-
-    digits = load_digits()
-    return digits.images[:, None].astype(np.float32) / 16, digits.target
-
-
-def stratified_order(y: np.ndarray, seed: int) -> np.ndarray:
-    """The rows in an order of which every prefix follows the classes' proportions."""
-    order, due = np.random.default_rng(seed).permutation(len(y)), np.empty(len(y))
-    for label in np.unique(y):
-        members = y[order] == label
-        due[members] = np.arange(members.sum()) / members.sum()
-    return order[due.argsort(kind="stable")]
+def read_data(study: Study) -> list[np.ndarray]:
+    """The rows to pretrain on; the labelled rows and their labels; the test rows and theirs."""
+    arrays = np.load(study.data)
+    if not study.folds:
+        return [arrays[name] for name in ("x_train", "x_train", "y_train", "x_test", "y_test")]
+    known = ~np.isnan(arrays["y"])
+    x, y = arrays["x"][known], arrays["y"][known].astype(np.int64)
+    return [arrays["x"][~known], x, y, x[:0], y[:0]]
 
 
 class Comparison:
-    def __init__(self, study: Study) -> None:
-        x, y = read_data(study)
-        test, train = np.split(stratified_order(y, 0), [round(study.test_share * len(y))])
+    def __init__(self, study: Study, stepper: type[Stepper]) -> None:
+        pool, x, y, test_x, test_y = read_data(study)
+        mean, spread = (pool.mean(0), pool.std(0).clip(1e-6)) if study.table else (0, pool.max())
+        self.study, self.stepper, self.labels, self.classes = study, stepper, y, int(y.max()) + 1
+        tensor = partial(torch.tensor, device=study.device)
+        self.pool, self.x, self.test_x = (tensor((v - mean) / spread) for v in (pool, x, test_x))
+        self.y, self.test_y = tensor(y), tensor(test_y)
         if study.table:
-            x = (x - x[train].mean(0)) / x[train].std(0).clip(1e-6)
-        self.study, self.labels, self.classes = study, y[train], int(y.max()) + 1
-        self.x, self.y, self.test_x, self.test_y = (
-            torch.tensor(values[rows], device=study.device)
-            for rows in (train, test)
-            for values in (x, y)
-        )
-        if study.table:
-            self.sizes, self.code_size = (
-                work.dense_sizes(x.shape[1], study.widths),
-                study.widths[-1],
-            )
+            self.sizes = work.dense_sizes(x.shape[1], study.widths)
+            self.code_size = study.widths[-1]
         else:
             depth = len(study.widths)
             self.sizes = work.conv_sizes(x.shape[2], study.widths, [study.kernel] * depth)
@@ -78,10 +65,26 @@ class Comparison:
                 nn.ModuleList(pairs).to(self.study.device)
                 if family != "none":
                     self.pretrain(pairs, self.study.noise if family == "dae" else 0)
-                for budget in self.study.budgets:
-                    blocks = copy.deepcopy([pair[0] for pair in pairs])
-                    errors.append(self.finetune(blocks, order[:budget]))
+                blocks = [pair[0] for pair in pairs]
+                errors += [self.error(blocks, order[:budget]) for budget in self.study.budgets]
         return {**self.counts, "error": float(np.mean(errors)), "precision": "fp32"}
+
+    def error(self, blocks: list[nn.Module], labelled: Tensor) -> float:
+        """In percent: on the test rows, or else cross-validated."""
+        folds, wrong = self.study.folds, []
+        for held in labelled.tensor_split(folds) if folds else ():
+            others = labelled[~torch.isin(labelled, held)]
+            wrong.append(self.predict(blocks, others, self.x[held]) != self.y[held])
+        # Under cross-validation this scores no rows, but it is the model that the user keeps.
+        wrong.append(self.predict(blocks, labelled, self.test_x) != self.test_y)
+        return 100 * torch.cat(wrong).float().mean().item()
+
+    def predict(self, blocks: list[nn.Module], labelled: Tensor, x: Tensor) -> Tensor:
+        """The classes of `x`, by the average of the candidates."""
+        rates = self.study.encoder_rates
+        networks = [self.finetune(copy.deepcopy(blocks), labelled, rate) for rate in rates]
+        with torch.no_grad():
+            return torch.stack([network(x) for network in networks]).mean(0).argmax(1)
 
     def pair(self, below: int, above: int) -> nn.Sequential:
         """A block, and its decoder."""
@@ -101,22 +104,17 @@ class Comparison:
         )
 
     def pretrain(self, pairs: list[nn.Sequential], noise: float) -> None:
-        study, x = self.study, self.x[: work.pretraining_rows(len(self.x))]
+        study, x = self.study, self.pool[: work.pretraining_rows(len(self.pool))]
         for pair, size in zip(pairs, self.sizes, strict=True):
-
-            def loss(index: Tensor, pair: nn.Module = pair, x: Tensor = x) -> Tensor:
-                clean = x[index]
-                return squared_error(pair(masked(clean, noise) if noise else clean), clean)
-
-            settings = study.pretraining_epochs, study.pretraining_batch, study.pretraining_lr
-            self.fit(pair, loss, len(x), *settings, work.backpropagated([size, size]))
+            rates, loss = [(pair, study.pretraining_lr)], partial(denoising_error, pair, x, noise)
+            settings = study.pretraining_epochs, study.pretraining_batch
+            self.fit(rates, loss, len(x), *settings, work.backpropagated([size, size]))
             if pair is not pairs[-1]:
                 update_bn([x], pair[0])
                 with torch.no_grad():
                     x = pair[0].eval()(x)
 
-    def finetune(self, blocks: list[nn.Module], labelled: Tensor) -> float:
-        """The test error, in percent."""
+    def finetune(self, blocks: list[nn.Module], labelled: Tensor, encoder_lr: float) -> nn.Module:
         study, x, y = self.study, self.x[labelled], self.y[labelled]
         if study.table:
             blocks = [blocks[0], *(m for b in blocks[1:] for m in (nn.Dropout(study.dropout), b))]
@@ -129,12 +127,11 @@ class Comparison:
             output = net(self.disturbed(x[index]))
             return F.cross_entropy(output, y[index], label_smoothing=study.label_smoothing)
 
-        settings = study.finetune_epochs, study.finetune_batch, study.finetune_lr
+        rates = [(net[:-1].train(), encoder_lr), (head, study.finetune_lr)]
         row_work = work.backpropagated([*self.sizes, head.weight.numel()])
-        self.fit(net, loss, len(x), *settings, row_work)
+        self.fit(rates, loss, len(x), study.finetune_epochs, study.finetune_batch, row_work)
         update_bn([x], net)
-        with torch.no_grad():
-            return 100 * (net.eval()(self.test_x).argmax(1) != self.test_y).float().mean().item()
+        return net.eval()
 
     def disturbed(self, x: Tensor) -> Tensor:
         """A table's rows with noise; images shifted, rotated and scaled."""
@@ -150,25 +147,18 @@ class Comparison:
         return F.grid_sample(x, points, padding_mode="border", align_corners=False)
 
     def fit(
-        self,
-        net: nn.Module,
-        loss: Callable[[Tensor], Tensor],
-        rows: int,
-        epochs: int,
-        batch_size: int,
-        lr: float,
-        row_work: int,
+        self, rates: Rates, loss: Loss, rows: int, epochs: int, batch_size: int, row_work: int
     ) -> None:
-        steps = epochs * math.ceil(rows / batch_size)
-        optimiser = torch.optim.Adam(net.train().parameters())
+        steps, take_step = epochs * math.ceil(rows / batch_size), self.stepper(rates, loss)
         for step, index in enumerate(shuffled(rows, batch_size, epochs, self.study.device)):
             done = (step + 0.5) / steps
             falling = math.cos(math.pi / 2 * (done - WARM_UP) / (1 - WARM_UP)) ** 2
-            optimiser.param_groups[0]["lr"] = lr * (done / WARM_UP if done < WARM_UP else falling)
-            descend(optimiser, loss(index))
+            take_step.scale_rates(done / WARM_UP if done < WARM_UP else falling)
+            take_step(index)
         self.counts.update(steps=steps, rows=epochs * rows, multiply_adds=epochs * rows * row_work)
 
 
 if __name__ == "__main__":
-    result = Comparison(Study(**json.loads(sys.argv[1]))).run()
-    Path(sys.argv[2]).write_text(json.dumps(result))
+    study_json, variant, out = sys.argv[1:]
+    stepper = GraphStepper if variant == "graphs" else Stepper
+    Path(out).write_text(json.dumps(Comparison(Study(**json.loads(study_json)), stepper).run()))

@@ -9,12 +9,12 @@ from scipy.special import expit
 from sklearn.neural_network import BernoulliRBM
 from threadpoolctl import threadpool_limits
 
-from benchmarks.images import read_pixels
+from benchmarks.images import training_pixels
 from benchmarks.work import HIDDEN, SGD_LR, Job, Trained
 
 
 def train(job: Job, _: Path) -> Trained:
-    x = read_pixels(job.folder)[: job.epoch_rows]
+    x = training_pixels(job)
     rbm = BernoulliRBM(
         HIDDEN, learning_rate=SGD_LR, batch_size=job.batch_size, n_iter=job.epochs, random_state=0
     )

@@ -11,6 +11,7 @@ data:
   group: null
   time: null
   split_identical: false
+  find_copies: true
   numeric: []
   categorical: []
   ignore: []

@@ -113,3 +113,17 @@ def test_the_text_baseline_is_tfidf_of_words_and_pairs():
     found = inputs.baselines(rows)["tfidf"].features(rows.tensor())
     expected = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True).fit_transform(texts)
     np.testing.assert_allclose(*((x @ x.T).toarray() for x in (found, expected)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        {"kind": "image", "shape": [1, 50_000, 50_000], "scale": 1},
+        {"kind": "image", "shape": [3, 8, 8], "scale": [1, 1]},
+        {"kind": "text", "length": 10**9, "vocabulary": ["a"], "merges": []},
+        {"kind": "text", "length": 5, "vocabulary": ["a"], "merges": [["a", "b"]]},
+    ],
+)
+def test_saved_sizes_that_cannot_be_right_are_refused(saved):
+    with pytest.raises(ValueError, match="validation error"):
+        parse_inputs(saved)

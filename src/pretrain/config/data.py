@@ -35,6 +35,8 @@ class Reading(Section):
 
 
 class DataConfig(Reading):
+    """Where the data is, what its columns are for, and how it is split."""
+
     label_file: Location | None = None
     text: Text | None = None
     max_tokens: Annotated[int, Field(ge=2, le=MAX_TOKENS)] = DEFAULT_TOKENS
@@ -52,6 +54,7 @@ class DataConfig(Reading):
     group: Text | None
     time: Text | None
     split_identical: bool
+    find_copies: bool = False
     numeric: Annotated[list[Text], OneOrMore]
     categorical: Annotated[list[Text], OneOrMore]
     ignore: Annotated[list[Text], OneOrMore]
@@ -68,6 +71,8 @@ class DataConfig(Reading):
 
 
 class HintsConfig(Section):
+    """Augmentation. Each kind of input resolves `auto`, and zeroes what it does not take."""
+
     shift: Fraction | Auto
     rotate: Annotated[float, Field(ge=0, le=180)]
     scale: Fraction
@@ -81,7 +86,8 @@ class HintsConfig(Section):
 
     @property
     def active(self) -> bool:
-        return any(vars(self.but(clean=0)).values())
+        """Whether any row is changed at all."""
+        return any(value for key, value in self if key != "clean")
 
 
 NO_HINTS = HintsConfig(shift=0, rotate=0, scale=0, flip=False)

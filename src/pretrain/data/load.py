@@ -72,8 +72,10 @@ def load_corpus(
         keys.append(group_keys(tables, config.group, keys[0], warnings))
     if config.split_identical:
         units = join_units(np.arange(len(keys[0])), *keys[1:])
-    else:
+    elif config.find_copies:
         units = join_units(*keys, near_duplicates(sources))
+    else:
+        units = join_units(*keys)
     parts = config, sources, columns, targets.values, targets.classes, np.stack(keys), units
     return _with_ids_together(Corpus(*parts, inherited, notes, warnings))
 

@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from pretrain.config.data import MAX_BACKBONE_SIDE, MAX_TOKENS
@@ -21,9 +21,11 @@ from pretrain.data.backbones import hub
 from pretrain.data.backbones.encoders import BATCH_ROWS, ImageEncoder, TextEncoder
 from pretrain.data.kinds.base import describe
 from pretrain.data.kinds.text import CHARACTERS_PER_TOKEN, sentences
+from pretrain.data.readers.arrays import check_pixels
 from pretrain.data.readers.base import Form, Source
 from pretrain.data.readers.image_files import resized
 from pretrain.data.readers.image_sets import read_images
+from pretrain.data.readers.table import Table
 from pretrain.data.rows import CPU, Rows
 from pretrain.digests import digest_of
 from pretrain.errors import UserError
@@ -73,6 +75,14 @@ class Backbone(Section):
     form: Form | None = None
     shades: tuple[float, float] = (0, 255)
 
+    @model_validator(mode="after")
+    def _images_are_bounded(self) -> Self:
+        if self.takes == "image":
+            if self.size > MAX_BACKBONE_SIDE or not (self.form and self.form.shape):
+                raise ValueError(f"images need a form, and a side of at most {MAX_BACKBONE_SIDE}")
+            check_pixels(self.form.shape, "the saved settings are damaged")
+        return self
+
     def features(self, source: Source) -> np.ndarray:
         """(rows, features) as float32."""
         from rich.console import Console
@@ -96,10 +106,11 @@ class Backbone(Section):
         if self.takes == "text":
             limit = self.size * CHARACTERS_PER_TOKEN
             return [text[:limit] for text in sentences(source, {self.column: "text"})]
-        if source.kind != "image" or source.inputs.shape[1] not in (1, 3):  # type: ignore[union-attr]
+        pixels = source.inputs
+        if isinstance(pixels, Table) or source.kind != "image" or pixels.shape[1] not in (1, 3):
             raise UserError(f"{self.name} takes grey or colour images; {describe(source)}")
         # Files are read again, since the source holds them at a size for small networks.
-        return source.originals or source.inputs
+        return source.originals or pixels
 
     def _cached(self, rows: Sequence[Any]) -> np.ndarray:
         folder = extraction.get().cache
@@ -124,16 +135,17 @@ class Backbone(Section):
         batches = (rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS))
         return torch.cat([encode(self._images(batch)) for batch in batches]).numpy()
 
-    def _images(self, rows: Sequence[Any]) -> Tensor:
+    def _images(self, rows: Any) -> Tensor:
+        """From an array or from files, at the model's size and between 0 and 1."""
         size = (self.size, self.size)
         if not isinstance(rows, np.ndarray):
             assert self.form
             read = read_images(rows, self.form._replace(shape=(3, *size)))
             if read.broken:
                 raise UserError(f"{rows[next(iter(read.broken))]} can no longer be read")
-            rows = read.pixels  # type: ignore[assignment]
+            rows = read.pixels
         black, white = self.shades
-        images = (Rows(np.asarray(rows)).tensor().float() - black) / (white - black)
+        images = (Rows(rows).tensor().float() - black) / (white - black)
         return resized(images, size).clamp(0, 1)
 
 

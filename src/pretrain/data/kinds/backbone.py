@@ -81,8 +81,9 @@ def _choose_backbone(
 
 
 def _longest_side(source: Source) -> int:
+    assert isinstance(source.inputs, np.ndarray)
     if not source.originals:
-        return max(np.shape(source.inputs)[2:])  # type: ignore[arg-type]
+        return max(source.inputs.shape[2:])
     headers = map(read_header, source.originals[:: max(1, len(source) // SURVEY)])
     return int(np.median([max(header.height, header.width) for header in headers]))
 

@@ -1,16 +1,18 @@
 """Images: pixels scaled by the training rows."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from pretrain.config.data import HintsConfig
 from pretrain.data.augmentation import DEFAULT_SHIFT, augment_images
 from pretrain.data.kinds.base import Inputs, constant, describe
-from pretrain.data.readers.arrays import shape_text
+from pretrain.data.readers.arrays import MAX_PIXELS, shape_text
 from pretrain.data.readers.sources import Form, Source
 from pretrain.data.readers.table import Table
 from pretrain.data.rows import Rows
@@ -38,6 +40,15 @@ class ImageInputs(Inputs):
     eight_bit: bool = False
 
     shown_as = "pictures"
+
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        # A convolution's weights do not limit the size that an edited file could ask for.
+        if math.prod(self.shape[1:]) > MAX_PIXELS:
+            raise ValueError(f"images have at most {MAX_PIXELS:,} pixels")
+        if any(isinstance(v, list) and len(v) != self.shape[0] for v in (self.offset, self.scale)):
+            raise ValueError("there must be one offset and one scale for each channel")
+        return self
 
     @classmethod
     def fit(cls, source: Source, columns: Mapping[str, Any], train: np.ndarray) -> Self:

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
+from pydantic import model_validator
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -13,12 +14,12 @@ from pretrain.config.data import NO_HINTS, HintsConfig
 from pretrain.data.augmentation import DEFAULT_SHIFT, augment_signals
 from pretrain.data.columns import some
 from pretrain.data.kinds.base import (
+    MAX_FITTED_VALUES,
     Baseline,
     Inputs,
     constant,
     describe,
     flattened,
-    sample_for_fitting,
 )
 from pretrain.data.readers import cells
 from pretrain.data.readers.arrays import check_signals, shape_text
@@ -29,6 +30,7 @@ from pretrain.errors import UserError
 
 # Rows count as aligned if their mean varies along the steps this many times as much as by chance.
 ALIGNED_RATIO = 3
+MIN_FITTED_ROWS = 16
 # A spectrum is averaged over segments a third as long as the signal, and at most this long.
 MAX_SEGMENT = 256
 
@@ -49,13 +51,21 @@ class SignalInputs(Inputs):
 
     shown_as = "lines"
 
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        check_signals(self.shape, "the model")
+        if not len(self.offset) == len(self.scale) == self.shape[0]:
+            raise ValueError("there must be one offset and one scale for each channel")
+        return self
+
     @classmethod
     def fit(cls, source: Source, columns: Mapping[str, Any], train: np.ndarray) -> Self:
         if others := [name for name, kind in columns.items() if kind != "numeric"]:
             raise UserError(f"a signal's columns are numbers; list {some(others)} in data.ignore")
         readings = _readings(source, columns)
         check_signals(readings.shape[1:], source.origin)
-        sample = sample_for_fitting(Rows(readings).select(torch.from_numpy(train))).double()
+        rows = Rows(readings).select(torch.from_numpy(train))
+        sample = rows.spaced(max(MIN_FITTED_ROWS, MAX_FITTED_VALUES // rows.size)).tensor().double()
         sample = sample.where(sample.isfinite(), torch.nan)
         offset = sample.nanmean((0, 2), keepdim=True).nan_to_num()
         scale = (sample - offset).square().nanmean((0, 2), keepdim=True).sqrt()

@@ -19,6 +19,7 @@ CHANNEL_COUNTS = (1, 3, 4)
 MAX_PIXELS = 256 * 256
 MIN_STEPS, MAX_STEPS = 4, 65_536
 MAX_CHANNELS = 512
+MAX_SIGNAL_VALUES = 2**20
 # A sparse matrix is made dense, which for this many values takes 2 GB.
 MAX_SPARSE_VALUES = 2**29
 
@@ -140,9 +141,10 @@ def check_pixels(shape: Sequence[int], remedy: str) -> None:
 
 def check_signals(shape: Sequence[int], origin: str) -> None:
     channels, steps = shape
-    if channels > MAX_CHANNELS or not MIN_STEPS <= steps <= MAX_STEPS:
+    too_large = channels > MAX_CHANNELS or channels * steps > MAX_SIGNAL_VALUES
+    if too_large or not MIN_STEPS <= steps <= MAX_STEPS:
         raise UserError(
             f"the signals of {origin} are {shape_text(shape)} (channels×steps), and the limits are "
-            f"{MAX_CHANNELS} channels and {MIN_STEPS} to {MAX_STEPS:,} steps; check data.layout, "
-            "or cut them into windows"
+            f"{MAX_CHANNELS} channels, {MIN_STEPS} to {MAX_STEPS:,} steps and "
+            f"{MAX_SIGNAL_VALUES:,} values; check data.layout, or cut them into windows"
         )

@@ -142,7 +142,9 @@ def compose_study(*overrides, inputs=None):
     inputs = inputs or ImageInputs(shape=(1, 28, 28), scale=255)
     composer = ArmComposer(Request.of("compare", overrides))
     study, arms = composer.study, composer.arms(composer.study.by_kind["table"])
-    return study, with_controls(arms, composer.control(), study, composer.searched, inputs)
+    return study, with_controls(
+        arms, composer.control(), study, composer.searched, inputs, lambda arm: {}
+    )
 
 
 def weights(folder, name="model"):

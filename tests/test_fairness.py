@@ -18,6 +18,7 @@ from helpers import (
 )
 
 import pretrain
+from pretrain.config.space import SHARE_KEYS
 from pretrain.data.dataset import Split
 from pretrain.data.kinds.image import ImageInputs
 from pretrain.data.rows import Rows
@@ -97,6 +98,7 @@ def test_a_chosen_control_comes_first_and_the_default_must_still_be_beaten():
 
 
 def test_every_shipped_family_has_its_closest_controls_network_and_supervised_budget():
+    shares = dict.fromkeys(SHARE_KEYS, 0)
     photographs = ImageInputs(shape=(3, 32, 32), scale=255)
     found = {arm.name: arm for arm in compose_study("families=[all]", inputs=photographs)[1]}
     nets = {
@@ -107,9 +109,7 @@ def test_every_shipped_family_has_its_closest_controls_network_and_supervised_bu
         control = found[arm.controls[0]]
         assert (control.role, arm.controls[-1]) == ("control", "none")
         assert (nets[arm.name], arm.config.hints) == (nets[control.name], control.config.hints)
-        assert arm.config.finetune.but(encoder_share=0) == control.config.finetune.but(
-            encoder_share=0
-        )
+        assert arm.config.finetune.but(**shares) == control.config.finetune.but(**shares)
     ladder, control = found["ladder"].config, found["none(ladder)"].config
     assert (control.family, control.joint.weight) == (ladder.family, 0)
 
@@ -138,14 +138,17 @@ def test_a_control_searches_as_widely_as_its_arm():
     assert control.configure(("family.kernel=rbf",)).net.options["kernel"] == "rbf"
 
 
-def test_on_a_table_a_lower_rate_does_not_pass_for_pretraining():
+@pytest.mark.parametrize("share", ["auto", 0.001])
+def test_on_a_table_a_lower_rate_does_not_pass_for_pretraining(share):
     """The labels are noise, which slow blocks fit less; and these arms learn nothing before."""
     idle = ("layerwise.lr=1e-30", "unrolled.lr=1e-30", "finetune.weight_decay=0")
-    plain = ("finetune.dropout=0", "finetune.input_noise=0", "finetune.epochs=40", "seeds=3")
+    plain = ("finetune.dropout=0", "finetune.input_noise=0", "finetune.epochs=40", "seeds=2")
     study = ("families=dae,embedding", "labels=100", "net.widths=[32,32]", "baselines=false")
     overrides = [*BRIEF, *idle, *plain, *study, "finetune.lr=0.03"]
+    overrides += [f"finetune.encoder_share={share}", "finetune.batch_size=100", "workers=1"]
     noise = torch.randn(1500, 10), torch.randn(1500)
     rows = pretrain.compare(noise, overrides=overrides).summary.set_index("arm")
+    assert set(rows.control[["dae", "embedding"]]) == {"none" if share == "auto" else "none(dae)"}
     for arm in ("dae", "embedding"):
         assert rows["mean"][arm] == pytest.approx(rows["mean"][rows.control[arm]], rel=1e-4)
         assert rows.verdict[arm] == "unclear"

@@ -87,7 +87,7 @@ def _class_digests(kind: type) -> dict[str, str]:
 def _source_files(kind: type) -> Iterator[tuple[str, Path]]:
     """The class's module and, for a user's class, the user's other modules that it imports."""
     own_package = kind.__module__.partition(".")[0]
-    libraries = [PACKAGE, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib"))]
+    libraries = [str(PACKAGE), *(sysconfig.get_path(k) for k in ("stdlib", "purelib", "platlib"))]
     seen, waiting = set(), [kind.__module__]
     while waiting:
         name = waiting.pop()

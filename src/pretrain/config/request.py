@@ -17,7 +17,15 @@ from pretrain.errors import UserError
 Command = Literal["run", "compare", "sweep"]
 # Other keys are resolved from these, so they cannot change alone in a config that is resolved.
 DECIDING_SECTIONS = ("data", "net", "labels", "stages", "init")
-DECIDING_STAGE_KEYS = ("epochs", "steps", "effort", "batch_size", "lr", "encoder_share")
+DECIDING_STAGE_KEYS = (
+    "epochs",
+    "steps",
+    "effort",
+    "batch_size",
+    "lr",
+    "encoder_share",
+    "default_share",
+)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,9 @@ from pretrain.config.run import RunConfig
 from pretrain.config.study import SHARED_KEYS, SweepConfig
 from pretrain.errors import UserError
 
+# Keys under `finetune` that act only on pretrained blocks.
+SHARE_KEYS = ("encoder_share", "default_share")
+
 
 @dataclass(frozen=True)
 class Dimension:
@@ -103,7 +106,7 @@ def reaches_control(key: str, control: RunConfig) -> bool:
         # Some families build their blocks from their own keys.
         return name in control.net.options
     pretraining = ("stages", "layerwise", "unrolled", "joint")
-    return section not in pretraining and key != "finetune.encoder_share"
+    return section not in pretraining and not (section == "finetune" and name in SHARE_KEYS)
 
 
 def examples(space: Space) -> list[str]:

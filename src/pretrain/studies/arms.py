@@ -1,7 +1,8 @@
 """The arms of a comparison, composed from its overrides. Nothing here imports torch."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -31,6 +32,12 @@ class Arm:
     controls: tuple[str, ...] = ()
     # For a control with extra steps: the arm whose time it gets, and the control that it extends.
     time_of: tuple[str, str] | None = None
+    # For a control that copies an arm's lower fine-tuning rate: `encoder_lr` by label budget.
+    encoder_rates: Mapping[int, float] = field(default_factory=dict)
+
+    def config_at(self, budget: int) -> RunConfig:
+        rate = self.encoder_rates.get(budget, self.config.finetune.encoder_lr)
+        return self.config.but(labels=budget, finetune=self.config.finetune.but(encoder_lr=rate))
 
 
 class ArmComposer:

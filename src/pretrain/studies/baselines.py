@@ -135,7 +135,7 @@ def score_baseline(
 
 def scored_baseline(name: str, config: RunConfig, inputs: RunInputs, folds: int) -> Scored:
     if not folds:
-        return _scored(name, config, inputs.holdout(config), config.finetune.calibrate)
+        return _scored(name, config, inputs.holdout(config), config.finetune.calibrate is True)
     splits = inputs.folds(config, folds)
     return pool_folds([_scored(name, equal_budget(config, splits), data, False) for data in splits])
 

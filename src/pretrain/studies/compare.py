@@ -143,10 +143,10 @@ class Comparison:
                 return replace(spec, baseline=LINEAR, backbone=protocol.study.backbone_baseline)
             return spec
         arm, control = self.time_of(key) or (key.arm, key.arm)
-        config = tuned.get((control, key.labels), protocol.arms[control].config)
-        if isinstance(config, RunFailed):
-            raise config
-        config = protocol.config_of(key, config)
+        chosen = tuned.get((control, key.labels), protocol.arms[control].config_at(key.labels))
+        if isinstance(chosen, RunFailed):
+            raise chosen
+        config = protocol.config_of(key, chosen)
         if arm != control:
             ratio = self._time_ratio(key._replace(arm=arm), key._replace(arm=control))
             config, steps = self._lengthened(config, ratio, folder), steps * ratio

@@ -1,11 +1,11 @@
 """The controls that the arms of a comparison must beat."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from pretrain.config.run import FamilyConfig, RunConfig
-from pretrain.config.space import Space, Tunable, reaches_control
+from pretrain.config.space import SHARE_KEYS, Space, Tunable, reaches_control
 from pretrain.config.study import StudyConfig
 from pretrain.data.kinds import Inputs
 from pretrain.families.base import Family
@@ -14,12 +14,18 @@ from pretrain.studies.arms import CONTROL, Arm
 
 
 def with_controls(
-    arms: Sequence[Arm], default: Arm, study: StudyConfig, searched: Space, inputs: Inputs
+    arms: Sequence[Arm],
+    default: Arm,
+    study: StudyConfig,
+    searched: Space,
+    inputs: Inputs,
+    lower_rates: Callable[[Arm], dict[int, float]],
 ) -> list[Arm]:
     """All controls and then all pretrained arms, each with the names of those it must beat.
 
     A pretrained arm must beat the `default` control, and a matched one that has its network and
     fine-tuning. With `time_matched`, it must also beat one that trains for as long as it does.
+    `lower_rates` gives the rates that an arm's matched control must copy, by budget, if any.
     """
     matching = partial(without_pretraining, base=default.config, inputs=inputs)
 
@@ -40,10 +46,10 @@ def with_controls(
     controls += [replace(arm, controls=(CONTROL,)) for arm in arms if arm.role == "control"]
     others = []
     for arm in (arm for arm in arms if arm.role == "pretrained"):
-        wanted = matching(arm.config)
-        matches = [c for c in controls if matching(c.config) == wanted]
+        wanted, rates = matching(arm.config), lower_rates(arm)
+        matches = [c for c in controls if (matching(c.config), c.encoder_rates) == (wanted, rates)]
         if not matches:
-            matches = [control_for(arm, f"{CONTROL}({arm.name})")]
+            matches = [replace(control_for(arm, f"{CONTROL}({arm.name})"), encoder_rates=rates)]
             controls += matches
         matched = matches[0].name
         if study.time_matched:
@@ -65,7 +71,7 @@ def without_pretraining(config: RunConfig, base: RunConfig, inputs: Inputs) -> R
     return config.but(
         family=FamilyConfig.parse({"_target_": base.family.target}),
         stages=["finetune" if stage == "joint" else stage for stage in supervised],
-        finetune=config.finetune.but(encoder_share=base.finetune.encoder_share),
+        finetune=config.finetune.but(**{key: getattr(base.finetune, key) for key in SHARE_KEYS}),
         **{key: getattr(base, key) for key in ("layerwise", "unrolled", "joint")},
     )
 

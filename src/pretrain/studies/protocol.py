@@ -158,11 +158,27 @@ class StudyProtocol:
         arms = composer.arms(defaults)
         if study.families == ["all"]:
             arms = [arm for arm in arms if arm.name in study.arms or self._suits_data(arm)]
-        arms = with_controls(arms, composer.control(), study, composer.searched, inputs)
+        arms = with_controls(
+            arms, composer.control(), study, composer.searched, inputs, self._rates_to_match
+        )
         by_default = defaults.self_training and study.baselines
         if by_default if study.self_training == "auto" else study.self_training:
             arms.append(replace(composer.self_training(), controls=(CONTROL,)))
         return arms
+
+    def _rates_to_match(self, arm: Arm) -> dict[int, float]:
+        """A lower rate alone can prevent overfitting, and would pass for a gain from pretraining.
+
+        On images, slow random blocks are no rival. And a tuned control searches its own rate.
+        """
+        if self.data.preprocessing.kind == "image" or self.study.trials:
+            return {}
+        plans = {budget: self._check(arm, budget, self.data) for budget in self.budgets}
+        return {
+            budget: float(plan.finetune.encoder_lr)
+            for budget, plan in plans.items()
+            if plan.finetune.encoder_lr != arm.config.finetune.encoder_lr and _is_slowed(plan)
+        }
 
     def _suits_data(self, arm: Arm) -> bool:
         try:
@@ -202,6 +218,11 @@ def choose_budgets(study: StudyConfig, data: Dataset, folds: int) -> list[int]:
     # Many classes raise the budgets, so that each class still has a few labels.
     factor = max(1, math.ceil(3 * len(data.classes or ()) / defaults[0]))
     return sorted({min(factor * n, data.label_count) for n in defaults})
+
+
+def _is_slowed(plan: Plan) -> bool:
+    """Whether the blocks are fine-tuned at another rate than the head."""
+    return plan.supervised_stage != "probe" and plan.finetune.encoder_lr != plan.finetune.lr
 
 
 def _role(arm: Arm) -> ArmRole:

@@ -1,7 +1,9 @@
 """From predictions to verdicts, their words and their files."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from released import unpack
 from sklearn import metrics
 
 from pretrain.errors import UserError
@@ -20,7 +22,8 @@ def compared(levels, controls=(), seeds=5, rows=200, lost=None, seed_noise=0, **
     arms, runs = {}, []
     for name, level in levels.items():
         role = ROLES.get(name, "pretrained")
-        arms[name] = ArmRole(role, () if role == "control" else dict(controls).get(name, ("none",)))
+        rivals = () if role == "control" else dict(controls).get(name, ("none",))
+        arms[name] = ArmRole(role, rivals, slower=name == "slow")
         misses = level + rng.normal(0, 3, rows)
         for seed in range(seeds):
             predictions = targets + misses + rng.normal(0, seed_noise)
@@ -64,6 +67,13 @@ def test_an_arm_must_beat_its_best_control_and_is_told_against_that_one():
     good = record.rows[-1]
     assert (good.control, good.measure_control) == ("weak", "none")
     assert good.gain > 12 and 3 < good.measure_gain < 5 and "for none (gain" in words(record)
+
+
+def test_an_arm_that_fine_tunes_more_slowly_than_its_control_is_not_said_to_hurt():
+    record = compared({"none": 20, "slow": 25})
+    assert verdicts(record) == {"slow": "unclear"}
+    assert "a lower fine-tuning rate may be the cause: slow." in words(record)
+    assert verdicts(compared({"none": 20, "slow": 15})) == {"slow": "helps"}
 
 
 def test_beating_a_control_that_failed_is_no_evidence():
@@ -141,6 +151,21 @@ def test_a_record_comes_back_from_its_folder_finished_or_not(tmp_path):
     begun.save(tmp_path)
     assert ComparisonRecord.load(tmp_path) == begun
     assert not begun.finished and not (tmp_path / "summary.csv").exists()
+
+
+@pytest.mark.parametrize("name", ["comparison", "regression-comparison"])
+def test_a_comparison_of_the_last_release_opens_finished_or_not(name, tmp_path):
+    folder = unpack(tmp_path) / name
+    record, summary = ComparisonRecord.load(folder), pd.read_csv(folder / "summary.csv")
+    assert record.paragraphs == (folder / "verdict.txt").read_text().splitlines()
+    assert [row.measure_mean for row in record.rows] == pytest.approx(summary["mean"].tolist())
+    (folder / "verdict.txt").unlink()
+    begun = ComparisonRecord.load(folder)
+    assert not begun.finished
+    assert {(row.arm, row.kind) for row in begun.rows} == set(
+        zip(summary.arm, summary.kind, strict=True)
+    )
+    assert sorted(row.mean for row in begun.rows) == pytest.approx(sorted(summary["mean"]))
 
 
 def test_scores_are_those_of_scikit_learn():

@@ -11,7 +11,7 @@ from pretrain.reports.canvas import styled
 from pretrain.reports.exhibits import dendrograms
 from pretrain.reports.page import write_report
 
-SHORT = [*BRIEF, "layerwise.steps=null", "report=true"]
+SHORT = [*BRIEF, "layerwise.steps=null", "unrolled.steps=null", "report=true"]
 PREDICTIONS = {"confusion", "reliability", "probe", "codes"}
 
 
@@ -40,16 +40,24 @@ def test_signals_are_drawn_as_lines(tmp_path):
     assert "<image" not in svg and svg.count("stroke-width: 0.6") == 4 * 2 * 3
 
 
-def test_text_is_listed_as_text(tmp_path):
+@pytest.mark.parametrize(("family", "trees"), [("dae", 0), ("recursive", 1)])
+def test_text_is_listed_as_text(family, trees, tmp_path):
     frame, folder = sentences(), tmp_path / "run"
-    drawn = reported(frame, folder, "data.text=text", "net.widths=[8]", target="y", family="dae")
+    drawn = reported(frame, folder, "data.text=text", "net.widths=[8]", target="y", family=family)
     assert drawn >= PREDICTIONS
+    own = [set(lettering(folder, name)) for name in drawn if name.startswith("family-")]
+    assert sum(words <= {*" ".join(frame.text).split()} for words in own) == trees
     assert sum(text in page_text(folder) for text in frame.text) >= 10
     assert "input" not in lettering(folder, "probe")
 
 
 @pytest.mark.parametrize(
-    ("net", "family", "own"), [("wide", "kmeans", "filters"), ("resnet", "dae", "reconstructions")]
+    ("net", "family", "own"),
+    [
+        ("wide", "kmeans", "filters"),
+        ("resnet", "dae", "reconstructions"),
+        ("vit", "mae", "reconstructions"),
+    ],
 )
 def test_blocks_that_are_not_one_weight_matrix(net, family, own, tmp_path):
     drawn = reported(noise(3, 8, 8), tmp_path / "run", "net.widths=[8]", net=net, family=family)

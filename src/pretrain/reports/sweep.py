@@ -91,8 +91,10 @@ def _answer(
         tally = ", ".join(f"{n} {name}" for name, n in Counter(t["status"] for t in trials).items())
         report.details = [
             f"Of {counted(len(trials), 'trial')}: {tally}. The best score was picked for being "
-            "the best, so it flatters the winner; test rows took no part in the choice.",
+            "the best, so it flatters the winner."
         ]
+    if test:
+        report.details.append("The test rows took no part in the choice.")
     problems = Counter(trial.get("problem") for trial in trials if trial["status"] == "failed")
     report.warnings += [f"{counted(n, 'trial')} failed: {why}" for why, n in problems.items()]
 

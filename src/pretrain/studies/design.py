@@ -19,6 +19,8 @@ class ArmRole:
     controls: tuple[str, ...] = ()
     # For the report, where the name does not say what the arm is.
     description: str = ""
+    # Its blocks fine-tune at a lower rate than its controls', which alone might make it lose.
+    slower: bool = False
 
 
 @dataclass

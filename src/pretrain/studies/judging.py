@@ -175,7 +175,7 @@ def _compare(
             _p_of_gain(evidence.gain(linear, name, row.labels)) < ALPHA for name in controls
         )
     if behind:
-        return "hurts", lead.p
+        return ("unclear", 1.0) if evidence.design.arms[row.arm].slower else ("hurts", lead.p)
     # To help is to beat every rival, so the weakest of the tests counts.
     p = max(map(_p_of_gain, gains.values()))
     if not evidence.beats_constant(row.arm, row.labels):

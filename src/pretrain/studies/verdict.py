@@ -193,6 +193,11 @@ class _Budget:
         groups = {
             "Also helping": sorted(self.helping, key=_tested_score)[1:],
             "Clearly worse than the control": [row for row in rows if row.verdict == "hurts"],
+            "Behind the control, though a lower fine-tuning rate may be the cause": [
+                row
+                for row in unclear
+                if self.design.arms[row.arm].slower and (row.measure_ci_high or 0) < 0
+            ],
             "Ahead of the control, but not clearly of the linear model": [
                 row for row in unclear if row.held_back_by == "linear"
             ],

@@ -294,7 +294,7 @@ def test_a_code_for_a_gap_is_asked_about_and_then_is_one_everywhere(code):
     for data in (frame, arrays):
         with pytest.raises(UserError, match=rf"data\.missing={code} "):
             read(data)
-        assert read(data, missing=[""]).label_count == ROWS
+        assert read(data, missing=configure("data.missing=nan").data.missing).label_count == ROWS
         corpus = read(data, missing=[str(code)])
         assert (corpus.label_count, corpus.holdout().preprocessing.flagged) == (ROWS - 20, [0])
     values = predicted_values(read(frame, missing=[str(code)]), f"a,b\n{code}.0,2\n")

@@ -173,10 +173,10 @@ def _infer(table: Table, name: str, signal: bool) -> str:
     # A signal keeps every step, even one that never varies.
     if signal and not is_named_as_id(name):
         return "numeric"
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
     if not low < high:
         return CONSTANT if low == high else "empty"
-    return IDENTIFIER if numbers_are_ids(name, values) else "numeric"
+    return IDENTIFIER if numbers_are_ids(name, values, high - low + 1) else "numeric"
 
 
 def _infer_from_text(table: Table, name: str, declared: bool) -> str:

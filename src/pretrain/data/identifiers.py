@@ -23,16 +23,11 @@ def is_named_as_id(name: str) -> bool:
     return bool(_ID_NAME.search(name) or _SAVED_INDEX.fullmatch(name))
 
 
-def _spans_rows(values: np.ndarray) -> bool:
-    span = np.fmax.reduce(values) - np.fmin.reduce(values) + 1
-    return bool(MIN_COUNTED_SHARE * len(values) <= span <= 1.1 * len(values))
-
-
-def numbers_are_ids(name: str, values: np.ndarray) -> bool:
+def numbers_are_ids(name: str, values: np.ndarray, span: float) -> bool:
     """Whether these are whole numbers that count the rows, or nearly so and have a telling name."""
     named = is_named_as_id(name) or bool(_POSSIBLE_ID_NAME.search(name))
     # Most columns of a wide table end here, without being sorted.
-    if not named and (values[0] % 1 or not _spans_rows(values)):
+    if not named and not MIN_COUNTED_SHARE <= span / len(values) <= 1.1:
         return False
     values = values[~np.isnan(values)]
     distinct = np.unique(values)
@@ -50,6 +45,6 @@ def numbers_are_ids(name: str, values: np.ndarray) -> bool:
     low, high = distinct[0], distinct[-1]
     # Ages and years count up too, and so do hours, though many times over.
     ages_or_years = (low > 1 and high <= 120) or (low >= 1800 and high <= 2100)
-    counts = count >= 0.95 * (high - low + 1) and not ages_or_years
+    counts = count >= 0.95 * span and not ages_or_years
     in_order = np.isin(steps, (0, 1)).mean() > 0.95 and count >= MIN_COUNTED_SHARE * len(values)
     return bool(counts and (nearly_unique or in_order))

@@ -77,7 +77,7 @@ def check_sentinels(values: np.ndarray, names: Sequence[str], answered: bool) ->
         problem, code = problems[0]
         raise UserError(
             f"{problem}; set data.missing={code:.12g} if it marks a gap, "
-            "or data.missing= if it is a real value"
+            "or data.missing=nan if it is a real value"
         )
     return [f"{problem}, and is taken as a real value" for problem, _ in problems]
 

@@ -129,14 +129,15 @@ class TableInputs(Inputs):
         inputs = source.inputs
         if isinstance(inputs, Table) and self.columns:
             self.lend_habits(inputs)
-            values = inputs.matrix(self.columns).copy()
+            values = inputs.matrix(self.columns)
+            values = values.copy() if self.categories else values
             for position, name in enumerate(self.categories, len(self.median)):
                 values[:, position] = self._positions(inputs, name)
             for name, rows in self.unfamiliar(source).items():
                 unseen = some(sorted(inputs.text(name)[rows].unique()))
                 effect = "taken as blank" if name in self.categories else "of no effect"
                 source.notes.append(f"not seen in training, so {effect} in {name}: {unseen}")
-            if empty := np.flatnonzero(self.gaps(torch.from_numpy(values)).all(0)).tolist():
+            if empty := self._empty_columns(values):
                 names = self.names
                 source.notes.append(
                     f"{source.origin} has no value in {some([names[k] for k in empty])}"
@@ -149,6 +150,11 @@ class TableInputs(Inputs):
         raise UserError(
             f"the model takes an array of {len(self.median)} columns; {describe(source)}"
         )
+
+    def _empty_columns(self, values: np.ndarray) -> list[int]:
+        count = len(self.median)
+        numbers, codes = np.isnan(values[:, :count]).all(0), (values[:, count:] < 0).all(0)
+        return np.flatnonzero(np.concatenate([numbers, codes])).tolist()
 
     def unfamiliar(self, source: Source) -> dict[str, np.ndarray]:
         """By column, the rows with a new category, or with another value than the constant one."""

@@ -35,7 +35,9 @@ def fit_scaling(x: np.ndarray) -> dict[str, Any]:
 
 def _quartiles(x: np.ndarray) -> np.ndarray:
     """What `np.nanquantile` gives, which takes one column at a time; 0 for an empty column."""
-    ordered = np.sort(x, axis=0)
+    # Columns sort faster when each lies in one piece.
+    ordered = x.copy(order="F")
+    ordered.sort(axis=0)
     last = np.maximum((~np.isnan(x)).sum(0) - 1, 0)
     positions = np.array([[0.25], [0.5], [0.75]]) * last
     below = np.take_along_axis(ordered, np.floor(positions).astype(int), axis=0)

@@ -24,7 +24,7 @@ unrolled:
   hints: true
 
 finetune:
-  encoder_share: 0.002
+  default_share: 0.002
 
 search:
   family.neighbours: tag(log, int(interval(2, 20)))

@@ -19,6 +19,7 @@ from sklearn.datasets import load_digits
 import pretrain
 from pretrain.data.rows import Rows
 from pretrain.families.base import Family
+from pretrain.nets.blocks import LinearBlock
 
 TARGETS = ("ten classes", "rare class", "log-normal")
 LABELS = (60, 100, 200)
@@ -35,6 +36,7 @@ class Redrawn(Family):
     def prepare(self, rows: Rows) -> None:
         for _ in range(self.draws):
             for block in self.span.blocks:
+                assert isinstance(block, LinearBlock)
                 block.initialise()
 
 

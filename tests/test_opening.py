@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -38,6 +39,12 @@ def edited(run, name, change):
         edit(content)
         Path("run", path).write_text(json.dumps(content))
     return "run"
+
+
+def test_a_new_process_needs_nothing_but_load(run):
+    program = "import sys, pretrain; print(pretrain.load(sys.argv[1]).classes)"
+    done = subprocess.run([sys.executable, "-c", program, run], capture_output=True, text=True)
+    assert done.stdout.strip() == "['007', 'None', 'yes, NA']", done.stderr
 
 
 def test_a_studys_folder_opens_as_its_best_run(run):

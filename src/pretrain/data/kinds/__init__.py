@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from pretrain.config.data import DataConfig
-from pretrain.data.kinds.backbone import BackboneInputs
 from pretrain.data.kinds.base import Inputs
 from pretrain.data.kinds.image import ImageInputs
 from pretrain.data.kinds.signal import SignalInputs
@@ -30,7 +29,7 @@ def fit_inputs(
 ) -> Inputs:
     """Choose the kind of `source`, and fit it on the rows at the positions `pool`."""
     if config.backbone:
-        return BackboneInputs.fit_with(config, source, columns, pool)
+        return _backbone_inputs().fit_with(config, source, columns, pool)
     kind = source.kind if config.kind == "auto" else config.kind
     if kind == "text" or "text" in columns.values():
         return TextInputs.fit(source, columns, pool, config.max_tokens)
@@ -45,5 +44,12 @@ def parse_inputs(saved: Mapping[str, Any]) -> Inputs:
         # Version 0.2.0, which brought every image file to 8 bits.
         saved = {**saved, "kind": "image", "eight_bit": True}
     if "backbone" in saved:
-        return BackboneInputs.model_validate(saved)
+        return _backbone_inputs().model_validate(saved)
     return KINDS[saved["kind"]].model_validate(saved)
+
+
+def _backbone_inputs() -> Any:
+    """Imported late, because `data.backbones` builds on the other kinds of this package."""
+    from pretrain.data.kinds.backbone import BackboneInputs
+
+    return BackboneInputs

@@ -154,6 +154,16 @@ def test_on_a_table_a_lower_rate_does_not_pass_for_pretraining(share):
         assert rows.verdict[arm] == "unclear"
 
 
+def test_on_images_an_arm_that_only_fine_tunes_more_slowly_is_not_said_to_hurt():
+    idle = ("layerwise.lr=1e-30", "finetune.encoder_share=0.001", "finetune.epochs=40")
+    study = pretrain.compare(
+        families=["dae"], seeds=3, baselines=False, workers=1, overrides=[*QUICK, *idle]
+    )
+    arm = study.summary.iloc[1]
+    assert (arm.ci_high < 0, arm.verdict) == (True, "unclear")
+    assert "lower fine-tuning rate" in study.verdict
+
+
 def test_the_control_gains_little_from_twice_the_steps(digits, tmp_path):
     tuning, settings = (
         digits.for_tuning(),

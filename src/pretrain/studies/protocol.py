@@ -52,6 +52,7 @@ class StudyProtocol:
         )
         self.budgets = choose_budgets(study, data, self.folds)
         self.seeds = range(base.seed, base.seed + study.seeds)
+        self.plans: dict[tuple[str, int], Plan] = {}
         self.arms = {arm.name: arm for arm in self._arms(composer)}
         self.base = self.arms[CONTROL].config
         self._kinds_baselines = data.preprocessing.baselines(data.pool) if study.baselines else {}
@@ -60,16 +61,15 @@ class StudyProtocol:
             # Here, so that a wrong name is refused at once and the features are computed once.
             features = inputs.through_backbone(study.backbone_baseline)
             _ = features.whole() if self.folds else features.holdout(base)
-        self.plans = {
-            (name, budget): self._check(arm, budget, data)
-            for name, arm in self.arms.items()
-            for budget in self.budgets
-        }
         if self.folds:
             splits = inputs.folds(base, self.folds)
             smallest = min(splits, key=lambda split: split.label_count)
             self._check(self.arms[CONTROL], equal_budget(base, splits).labels, smallest)
-        self.steps = {pair: self._steps(plan) for pair, plan in self.plans.items()}
+        self.steps = {
+            (name, budget): self._steps(self._plan(arm, budget))
+            for name, arm in self.arms.items()
+            for budget in self.budgets
+        }
 
     @property
     def keys(self) -> list[RunKey]:
@@ -124,7 +124,7 @@ class StudyProtocol:
         )
 
     def design(self) -> Design:
-        roles = {name: _role(arm) for name, arm in self.arms.items()}
+        roles = {name: self._role(arm) for name, arm in self.arms.items()}
         roles |= dict.fromkeys(self.baselines, ArmRole("baseline", (CONTROL,)))
         if self.study.backbone_baseline:
             description = "a linear model on the frozen features of a public pretrained model"
@@ -171,18 +171,31 @@ class StudyProtocol:
 
         On images, slow random blocks are no rival. And a tuned control searches its own rate.
         """
-        if self.data.preprocessing.kind == "image" or self.study.trials:
+        needless = self.data.preprocessing.kind == "image" or self.study.trials
+        return {} if needless else self._lower_rates(arm)
+
+    def _lower_rates(self, arm: Arm) -> dict[int, float]:
+        """By budget, where pretrained blocks are given a lower rate than random ones would be."""
+        if arm.config.finetune.encoder_lr != "auto" or arm.config.supervised_stage == "probe":
             return {}
-        plans = {budget: self._check(arm, budget, self.data) for budget in self.budgets}
-        return {
-            budget: float(plan.finetune.encoder_lr)
-            for budget, plan in plans.items()
-            if plan.finetune.encoder_lr != arm.config.finetune.encoder_lr and _is_slowed(plan)
-        }
+        stages = {budget: self._plan(arm, budget).finetune for budget in self.budgets}
+        return {budget: s.encoder_lr for budget, s in stages.items() if s.encoder_lr != s.lr}
+
+    def _plan(self, arm: Arm, budget: int) -> Plan:
+        if (arm.name, budget) not in self.plans:
+            self.plans[arm.name, budget] = self._check(arm, budget, self.data)
+        return self.plans[arm.name, budget]
+
+    def _role(self, arm: Arm) -> ArmRole:
+        if arm.time_of:
+            description = "{1}, fine-tuned for as long as {0} takes in all".format(*arm.time_of)
+            return ArmRole(arm.role, arm.controls, description)
+        slowed = bool(self._lower_rates(arm)) and not self.study.trials
+        return ArmRole(arm.role, arm.controls, slower=slowed and not self._rates_to_match(arm))
 
     def _suits_data(self, arm: Arm) -> bool:
         try:
-            self._check(arm, self.budgets[-1], self.data)
+            self._plan(arm, self.budgets[-1])
         except UserError:
             return False
         return True
@@ -218,15 +231,3 @@ def choose_budgets(study: StudyConfig, data: Dataset, folds: int) -> list[int]:
     # Many classes raise the budgets, so that each class still has a few labels.
     factor = max(1, math.ceil(3 * len(data.classes or ()) / defaults[0]))
     return sorted({min(factor * n, data.label_count) for n in defaults})
-
-
-def _is_slowed(plan: Plan) -> bool:
-    """Whether the blocks are fine-tuned at another rate than the head."""
-    return plan.supervised_stage != "probe" and plan.finetune.encoder_lr != plan.finetune.lr
-
-
-def _role(arm: Arm) -> ArmRole:
-    if not arm.time_of:
-        return ArmRole(arm.role, arm.controls)
-    description = "{1}, fine-tuned for as long as {0} takes in all".format(*arm.time_of)
-    return ArmRole(arm.role, arm.controls, description)

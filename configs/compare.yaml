@@ -20,12 +20,16 @@ by_kind:
   table:
     families: [embedding, sparse, dae]
     self_training: true
+  # A frozen wide stack and a trained deep one each lose badly on some data, so both take part.
   image:
-    families: [embedding, sparse, dae]
+    families: [embedding, kmeans, dae]
+    networks: {kmeans: [net=wide], sparse: [net=wide]}
   photographs:
-    families: [embedding, sparse, dae]
+    families: [embedding, kmeans, sparse, dae]
+    networks: &wide {kmeans: [net=wide], sparse: [net=wide], dae: [net=wide]}
   signal:
-    families: [embedding, sparse, dae]
+    families: [embedding, kmeans, dae]
+    networks: *wide
     self_training: true
   text:
     families: [dae]

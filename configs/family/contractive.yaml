@@ -21,7 +21,7 @@ layerwise:
 finetune:
   lr: 2e-2
   weight_decay: 0
-  encoder_share: 0.3
+  default_share: 0.3
 
 search:
   family.weight: tag(log, interval(0.003, 3))

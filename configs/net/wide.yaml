@@ -11,6 +11,6 @@ stages: [layerwise, probe]
 
 # A batch here is of patches, not of rows.
 layerwise:
-  steps: 1200
+  effort: 14
   batch_size: 256
   lr: 1e-2

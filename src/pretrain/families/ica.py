@@ -11,7 +11,7 @@ from pretrain.data.rows import Rows
 from pretrain.families.base import Batch, Span, Terms, batch_loss
 from pretrain.families.common.likelihood import exact
 from pretrain.families.pca import PrincipalComponents
-from pretrain.nets.activations import softplus
+from pretrain.nets.fast_cpu import softplus
 
 SMOOTHING = 1e-2
 

@@ -118,25 +118,6 @@ class Stack(nn.Module):
         return codes, unpools
 
 
-class Network(nn.Module):
-    """A stack under a linear head."""
-
-    def __init__(self, stack: Stack, outputs: int) -> None:
-        super().__init__()
-        self.stack = stack
-        # Seeded only to leave the caller's generator as it was.
-        with seeded(0):
-            self.head = nn.Linear(stack.feature_count, outputs)
-        # A random head would send random gradients through the pretrained blocks.
-        nn.init.zeros_(self.head.weight)
-        nn.init.zeros_(self.head.bias)
-
-    def forward(self, x: Tensor, dropout: Callable[[Tensor], Tensor] | None = None) -> Tensor:
-        """`dropout` acts wherever a code enters a dense map that is being trained."""
-        features = self.stack.features(x, dropout)
-        return self.head(dropout(features) if dropout else features)
-
-
 def block_class(name: str) -> type[Block]:
     return locate(BLOCKS.get(name, name), Block)
 

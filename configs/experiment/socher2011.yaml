@@ -1,9 +1,17 @@
 # @package _global_
-# The recursive autoencoder on sentences (Socher et al. 2011). Give data.path and data.target.
+# The semi-supervised recursive autoencoder (Socher et al. 2011), tuned for the polarity of movie
+# reviews. Give the sentences with data.path and data.target.
 labels: [all, 200]
 seeds: 3
 measure: error
+folds: 0
 
 arms:
-  joint: [family=recursive]
-  pretrained: [family=recursive, "stages=[unrolled,finetune]"]
+  recursive:
+    - family=recursive
+    - family.every_node=true
+    - net.widths=[16]
+    - finetune.effort=2
+    - finetune.batch_size=256
+    - finetune.lr=2e-2
+    - finetune.label_smoothing=0

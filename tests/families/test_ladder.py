@@ -5,8 +5,8 @@ from helpers import dense, family, terms
 from scipy.special import expit, softmax
 
 from pretrain.families.ladder import Denoiser
-from pretrain.nets.stack import Network
 from pretrain.seeding import seeded
+from pretrain.training.network import Network
 
 
 def ladder(**settings):

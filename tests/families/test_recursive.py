@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,7 @@ def sentences():
 
 
 def plain(block, sentence):
-    """One sentence's tree, code and loss, trying every adjacent pair afresh at each merge."""
+    """One sentence's tree, code, loss and nodes, trying every adjacent pair at each merge."""
 
     def merge(left, right):
         (first, a, m), (second, b, n) = left, right
@@ -53,8 +54,8 @@ def plain(block, sentence):
 
     leaves = [(str(word), block.words.weight[word], 1) for word in sentence.tolist()]
     (tree, root, _), parents, errors = reduce(leaves)
-    mean = torch.stack([leaf[1] for leaf in leaves] + parents).mean(0)
-    return tree, torch.cat([root, mean]), sum(errors) / max(1, len(errors))
+    nodes = torch.stack([leaf[1] for leaf in leaves] + parents)
+    return tree, torch.cat([root, nodes.mean(0)]), sum(errors) / max(1, len(errors)), nodes
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -62,7 +63,7 @@ def test_trees_codes_loss_and_gradients_are_those_of_a_plain_recursion(seed):
     torch.manual_seed(seed)
     model, rows = autoencoder(), sentences()
     x, block = padded(rows), model.block
-    trees, codes, losses = zip(*(plain(block, row) for row in rows), strict=True)
+    trees, codes, losses, _ = zip(*(plain(block, row) for row in rows), strict=True)
     assert model.trees(x, [list(map(str, row.tolist())) for row in rows]) == list(trees)
     direction = torch.randn(len(x), 10).double()
     for ours, expected in [
@@ -77,6 +78,29 @@ def test_trees_codes_loss_and_gradients_are_those_of_a_plain_recursion(seed):
             for y in (ours, expected)
         ]
         torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_joint_descends_the_mean_loss_of_all_nodes_and_hands_its_head_over(outputs):
+    unsupervised, rows = autoencoder(), sentences()
+    span = replace(unsupervised.span, outputs=outputs)
+    settings = unsupervised.settings.but(every_node=True)
+    model = unsupervised.for_stage("joint", span, settings).double()
+    torch.nn.init.normal_(model.top.weight)
+    x, loss = padded(rows), F.cross_entropy if outputs > 1 else F.mse_loss
+    targets = torch.randn(len(x), outputs).double()
+    targets = targets.softmax(1) if outputs > 1 else targets
+    nodes = [model.top(plain(model.block, row)[3]) for row in rows]
+    expected = sum(loss(z, y.expand_as(z)) for z, y in zip(nodes, targets, strict=True)) / len(x)
+    trained = [model.block.words.weight, model.block.encoder.weight, *model.parameters()]
+    torch.testing.assert_close(
+        torch.autograd.grad(loss(model.predict(x), targets), trained),
+        torch.autograd.grad(expected, trained),
+    )
+    head = torch.nn.Linear(10, outputs).double()
+    with torch.no_grad():
+        model.finish(head)
+        torch.testing.assert_close(head(model.block(x)), model.predict(x))
 
 
 def test_neither_padding_nor_other_rows_change_a_sentence():
@@ -108,9 +132,9 @@ def reviews(count=240):
     return pd.DataFrame({"text": [" ".join(rng.permutation(w)) for w in words], "label": labels})
 
 
-@pytest.mark.parametrize("stages", ["[joint]", "[layerwise,finetune]"])
-def test_it_learns_to_classify_sentences(stages):
-    overrides = [*BRIEF, f"stages={stages}", "net.widths=[12]", "data.text=text"]
+@pytest.mark.parametrize("setting", ["family.every_node=true", "stages=[layerwise,finetune]"])
+def test_it_learns_to_classify_sentences(setting):
+    overrides = [*BRIEF, setting, "net.widths=[12]", "data.text=text"]
     overrides += ["layerwise.epochs=12", "layerwise.lr=2e-2", "finetune.epochs=25"]
     result = pretrain.run(reviews(), target="label", family="recursive", overrides=overrides)
     assert result.test["error"] < 10

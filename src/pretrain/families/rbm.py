@@ -12,7 +12,7 @@ from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Span, Terms
 from pretrain.families.common.likelihood import LikelihoodName, full_precision
 from pretrain.families.one_block import OneBlock
-from pretrain.nets.activations import softplus
+from pretrain.nets.fast_cpu import softplus
 from pretrain.nets.noise import chance_like
 
 SAMPLING_STEPS = 500

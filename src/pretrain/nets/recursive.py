@@ -16,7 +16,7 @@ from pretrain.nets.blocks import Block, BlockSpec, Shape
 MIN_NORM = 1e-6
 # Word vectors start short, so that a word that training seldom meets adds little noise.
 WORD_LENGTH = 0.1
-DEFAULT_WIDTH = 50
+DEFAULT_WIDTH = 32
 
 
 class Parse(NamedTuple):
@@ -38,29 +38,29 @@ class Parse(NamedTuple):
         places = torch.arange(self.children.shape[1] + 1, device=self.lengths.device)
         return torch.cat([places < self.lengths, places[1:] < self.lengths], 1)
 
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean over each tree's nodes of `values`, which has a vector for every node."""
+        return (values * self.real[..., None]).sum(1) / (2 * self.lengths - 1)
+
 
 class Recursive(Block):
     """A parent is tanh(W[c₁; c₂] + b) at unit length (Socher et al. 2011).
 
     The adjacent pair that a linear decoder rebuilds best is merged first, so the decoder belongs to
     the block. The code is the root beside the mean of all nodes, and is twice `width` long.
-    In training, the share `word_dropout` of the words is replaced by the padding's vector.
     """
 
     decodable = False
 
-    def __init__(self, spec: BlockSpec, word_dropout: float = 0.4) -> None:
+    def __init__(self, spec: BlockSpec) -> None:
         super().__init__(spec)
         if not spec.vocabulary:
             raise UserError(
                 "a recursive block reads sentences; use text, one of net.widths, "
                 "and net.dense for any blocks above it"
             )
-        if not 0 <= word_dropout < 1:
-            raise UserError("net.options.word_dropout must be at least 0 and below 1")
         self.words = nn.Embedding(spec.vocabulary, spec.width)
         nn.init.normal_(self.words.weight, std=WORD_LENGTH / math.sqrt(spec.width))
-        self.word_dropout = word_dropout
         self.encoder = nn.Linear(2 * spec.width, spec.width)
         self.decoder = nn.Linear(spec.width, 2 * spec.width)
         nn.init.zeros_(self.encoder.bias)
@@ -91,8 +91,6 @@ class Recursive(Block):
         if ids.is_cpu and not torch.compiler.is_compiling():
             # A recorded or exported step keeps every column, since it must have one shape.
             ids = ids[:, : max(2, int(lengths.max()))]
-        if self.training and self.word_dropout:
-            ids = ids * (torch.rand(ids.shape, device=ids.device) >= self.word_dropout)
         words = self.words(ids)
         # Rounding to bf16 would change which pair is best.
         with torch.autocast("cuda" if ids.is_cuda else "cpu", enabled=False):
@@ -105,7 +103,7 @@ class Recursive(Block):
         parse = self.parse(x)
         nodes, lengths, words = parse.nodes, parse.lengths, parse.children.shape[1] + 1
         root = pick(nodes, torch.where(lengths > 1, words + lengths - 2, 0))[:, 0]
-        return torch.cat([root, (nodes * parse.real[..., None]).sum(1) / (2 * lengths - 1)], 1)
+        return torch.cat([root, parse.mean(nodes)], 1)
 
     @torch.no_grad()
     def _merge_greedily(self, words: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:

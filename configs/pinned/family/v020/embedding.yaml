@@ -24,3 +24,4 @@ unrolled:
 
 finetune:
   encoder_share: 0.002
+  default_share: 1

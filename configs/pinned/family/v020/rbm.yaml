@@ -16,5 +16,6 @@ finetune:
   lr: 2e-2
   weight_decay: 0
   encoder_share: 0.3
+  default_share: 1
 
 stages: [layerwise, finetune]

@@ -5,19 +5,24 @@ import json
 import pandas as pd
 import pytest
 import torch
-from helpers import BRIEF, FAMILIES, configure, run, same, shop, weights
+from fitting import fitted
+from helpers import BRIEF, FAMILIES, configure, run, same, shop, train_in, weights
 
 from pretrain.data import rows
-from pretrain.studies.run import Runner
-from pretrain.training import checkpoints, plan, step
+from pretrain.data.load import load_corpus
+from pretrain.training import checkpoints, step
 from pretrain.training.job import Callback
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 LONGER = ["layerwise.epochs=3", "unrolled.epochs=3", "finetune.epochs=30", "labels=64"]
 ON_GPU = [*BRIEF, *LONGER, "device=cuda", "precision=fp32", "net.widths=[16,16]"]
+# These two need their own networks, and one of them needs text.
+ON_ANY_NET = [name for name in FAMILIES if name not in ("mae", "recursive")]
 VARIANTS = [
-    *([f"family={name}"] for name in FAMILIES),
+    *([f"family={name}"] for name in ON_ANY_NET),
+    ["family=dae", "layerwise.clip=0.5", "finetune.clip=0.5"],
+    ["family=dae", "stages=[layerwise,probe,finetune]"],
     ["family=dae", "net=mlp", "layerwise.optimizer=sgd", "layerwise.l2=0.01"],
     ["family=rbm", "family.persistent=true"],
     ["family=sparse", "family.penalty=topk"],
@@ -46,16 +51,16 @@ def test_a_replayed_step_trains_as_an_eager_one_does(variant, digits, tmp_path, 
 
 def test_a_run_resumes_on_a_gpu(digits, tmp_path, monkeypatch):
     class Stop(Callback):
-        def record(self, place, step, values):
+        def record(self, stage, step, values):
             if step == 200:
                 raise KeyboardInterrupt
 
     monkeypatch.setattr(checkpoints.Checkpoint, "due", True)
     settings = (*ON_GPU, "net=mlp", "finetune.epochs=150")
-    config = plan.resolve(configure(*settings), digits)
+    config = configure(*settings)
     with pytest.raises(KeyboardInterrupt):
-        Runner(digits, Stop()).run(config, tmp_path)
-    Runner(digits).run(config, tmp_path)
+        train_in(tmp_path, digits, config, Stop())
+    train_in(tmp_path, digits, config)
     run(digits, tmp_path / "whole", *settings)
     assert same(weights(tmp_path), weights(tmp_path / "whole"))
 
@@ -76,3 +81,14 @@ def test_a_table_trains_on_a_gpu_and_predicts_anywhere(family, share, command, m
         command("predict", *arguments, out=f"{device}.csv")
         answers.append(pd.read_csv(f"{device}.csv")["prediction"].tolist())
     assert answers[0] == answers[1]
+
+
+@pytest.mark.parametrize("option", ["finetune.consistency=0", "finetune.consistency=1"])
+def test_replayed_stacks_of_replicates_train_as_eager_ones_do(option):
+    shop().to_csv("t.csv", index=False)
+    settings = ("data.path=t.csv", "data.target=kind", "family=none", option, *ON_GPU)
+    settings += ("finetune.calibrate=true", "finetune.epochs=100")
+    data = load_corpus(configure(*settings).data).holdout()
+    eager, replayed = (fitted(data, *settings, f"graphs={on}") for on in ("false", "true"))
+    assert replayed.scores["error"] < 10
+    torch.testing.assert_close(replayed.outputs, eager.outputs, atol=0.02, rtol=0)

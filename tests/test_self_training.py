@@ -13,7 +13,8 @@ from pretrain.families.common.neighbours import nearest_neighbours
 from pretrain.training.self_training import REACH, Consistency, Propagation, rescale, spread_labels
 from pretrain.training.tasks import Classification
 
-CONTROL = ("family=none", "threads=1", "device=cpu", "finetune.effort=60")
+CONTROL = ("family=none", "threads=1", "device=cpu", "finetune.calibrate=false")
+CONTROL += ("finetune.candidates=[]", "finetune.shortcut=false")
 
 
 def test_spreading_is_scikit_learns():
@@ -73,7 +74,7 @@ def test_a_few_labels_spread_along_two_moons_of_uneven_size(tmp_path):
 def test_a_numeric_target_is_spread_too(tmp_path):
     angle = torch.rand(700) * 4
     data = dataset(torch.stack([angle.cos(), angle.sin()], 1), 100 + 10 * angle)
-    options = ("labels=20", "finetune.propagation=1", "finetune.consistency=1")
+    options = ("labels=20", "net.widths=[32,32]", "finetune.propagation=1", "finetune.consistency=1")
     assert run(data, tmp_path / "a", *CONTROL, *options).result["test"]["r2"] > 0.8
 
 

@@ -1,15 +1,25 @@
 import copy
 import json
+import re
+import traceback
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
+import yaml
+from fitting import fitted
 from helpers import BRIEF, QUICK, configure, pretrained, run, same, untrained, weights
 from torch import nn
 
+from pretrain.config.compose import CONFIGS
 from pretrain.data.rows import Rows
+from pretrain.errors import UserError
+from pretrain.families.ae import Autoencoder
 from pretrain.seeding import Streams
-from pretrain.training import hardware, inputs
+from pretrain.training import hardware, inputs, plan
 from pretrain.training.checkpoints import Checkpoint
+from pretrain.training.fit import Run, fit
 from pretrain.training.job import Callback, Feed, Job, Rate
 from pretrain.training.loop import train
 from pretrain.training.optimiser import Optimiser, penalties
@@ -24,7 +34,7 @@ def test_a_layerwise_stage_moves_one_block_only(digits):
     states = []
 
     class Hasher(Callback):
-        def begin(self, place, steps):
+        def begin(self, stage, steps):
             states.append({name: t.clone() for name, t in model.stack.state_dict().items()})
 
     pretrain(model, config, digits, Hasher())
@@ -77,6 +87,7 @@ def test_norms_describe_clean_inputs_after_denoising(digits):
         "finetune.hints=false",
         "layerwise.hints=true",
         "layerwise.l2=0.01",
+        "layerwise.clip=0.01",
         "precision=bf16",
     ],
 )
@@ -86,13 +97,12 @@ def test_each_setting_reaches_the_weights(setting, digits, tmp_path):
     assert not same(weights(tmp_path / "a"), weights(tmp_path / "b"))
 
 
-def test_bf16_learns_as_fp32_does(digits, tmp_path):
+def test_bf16_learns_as_fp32_does(digits):
     settings = ("family=ae", *QUICK, "layerwise.epochs=5")
     errors = [
-        run(digits, tmp_path / precision, *settings, f"precision={precision}")
-        .result["stages"][0]["held_out"]["squared_error"]
+        fitted(digits, *settings, f"precision={precision}").stages[0].held_out["squared_error"]
         for precision in ("fp32", "bf16")
-    ]  # fmt: skip
+    ]
     assert errors[1] == pytest.approx(errors[0], rel=0.05)
 
 
@@ -123,6 +133,7 @@ def test_the_optimiser_takes_torchs_steps(optimizer, momentum):
     ours = nn.Sequential(nn.Linear(4, 3), nn.Tanh(), nn.Linear(3, 2))
     theirs, x = copy.deepcopy(ours), torch.randn(9, 4)
     settings = configure().finetune.but(optimizer=optimizer, momentum=momentum, weight_decay=0.3)
+    settings = settings.but(clip=0.05)
     mine = Optimiser([Rate(ours[0], 0.1), Rate(ours[2], 0.02)], settings, x.device)
     groups = [
         {"params": [getattr(theirs[k], name)], "lr": lr / 2, "weight_decay": decay}
@@ -138,6 +149,8 @@ def test_the_optimiser_takes_torchs_steps(optimizer, momentum):
         stock.zero_grad()
         for net, stepper in ((ours, mine), (theirs, stock)):
             net(x).square().mean().backward()
+            if stepper is stock:
+                nn.utils.clip_grad_norm_(net.parameters(), 0.05)
             stepper.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
@@ -183,3 +196,95 @@ def test_fp32_products_keep_their_digits_whichever_library_takes_them():
     with hardware.configured(configure(*BRIEF)):
         torch.testing.assert_close((a @ b).double(), a.double() @ b.double(), rtol=0, atol=5e-4)
     assert torch.get_float32_matmul_precision() == "highest"
+
+
+@contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "state",
+    [torch.no_grad, torch.inference_mode, float64_by_default, lambda: torch.autocast("cpu")],
+)
+def test_the_callers_torch_state_changes_nothing(state, digits):
+    expected = fitted(digits, *QUICK).outputs
+    with state():
+        assert torch.equal(fitted(digits, *QUICK).outputs, expected)
+
+
+@pytest.mark.parametrize(
+    "fault", [torch.OutOfMemoryError("full"), RuntimeError("CUDA error: out of memory")]
+)
+@pytest.mark.parametrize("stages", ["[layerwise,finetune]", "[joint]"])
+def test_running_out_of_memory_is_not_the_methods_failure(fault, stages, digits, monkeypatch):
+    def loss(*_):
+        raise fault
+
+    monkeypatch.setattr(Autoencoder, "loss", loss)
+    config = plan.resolve(configure("family=ae", *QUICK, f"stages={stages}"), digits)
+    with pytest.raises(type(fault)):
+        list(fit([Run(config, digits)]))
+
+
+def test_a_familys_loss_is_at_most_six_frames_below_fit(digits, monkeypatch):
+    depths, loss = [], Autoencoder.loss
+
+    def counted(family, batch):
+        package = str(Path(plan.__file__).parents[1])
+        depths.append(sum(f.filename.startswith(package) for f in traceback.extract_stack()))
+        return loss(family, batch)
+
+    monkeypatch.setattr(Autoencoder, "loss", counted)
+    fitted(digits, "family=ae", *QUICK)
+    assert 0 < max(depths) < 6
+
+
+def test_a_gpu_that_torch_has_no_kernels_for_is_refused(monkeypatch):
+    answers = {"is_available": True, "device_count": 1, "get_device_name": "GTX 1080"}
+    answers |= {"get_device_capability": (6, 1), "get_arch_list": ["sm_75", "sm_90a", "sm_120"]}
+    for name in answers:
+        monkeypatch.setattr(torch.cuda, name, lambda *_, name=name: answers[name])
+    with pytest.raises(UserError, match=r"GTX 1080.*device=cpu"):
+        hardware.choose_device("auto")
+    answers["get_device_capability"] = (8, 9)
+    assert hardware.choose_device("auto").type == "cuda"
+
+
+def test_steps_beside_other_epochs_are_refused_and_a_plan_resolves_to_itself(digits):
+    with pytest.raises(UserError, match=r"finetune\.steps=50 and finetune\.epochs=3"):
+        plan.resolve(configure(*QUICK, "finetune.steps=50"), digits)
+    resolved = plan.resolve(configure(*QUICK, "finetune.steps=51", "finetune.epochs=auto"), digits)
+    assert plan.planned_steps(resolved, digits)[1] == 51
+    assert plan.resolve(resolved, digits) == resolved
+
+
+def test_the_manual_gives_every_key_of_the_stages_with_its_default():
+    sections = yaml.safe_load((CONFIGS / "training.yaml").read_text())
+    sections["hints"] = yaml.safe_load((CONFIGS / "hints" / "affine.yaml").read_text())
+    documented, under = {}, []
+    for line in (
+        (Path(__file__).parents[1] / "docs" / "training.md").read_text("utf-8").splitlines()
+    ):
+        first, second, *_ = [*line.split("|")[1:], "", ""]
+        names = re.findall("`(.*?)`", first)
+        if first.startswith(" Under") or not line.startswith("|"):
+            under = names
+            continue
+        # A row has one value for each of its keys, or else one for each section or for all.
+        values = second.replace("`", "").split(",")
+        for k, name in enumerate(names):
+            for s, section in enumerate(under):
+                value = values[k] if len(names) > 1 else values[s % len(values)]
+                documented[section, name] = yaml.safe_load(value)
+    # PyYAML reads 3e-3 as text.
+    numbers = {"3e-3": 0.003, "5e-3": 0.005}
+    expected = {
+        (s, key): numbers.get(v, v) for s, keys in sections.items() for key, v in keys.items()
+    }
+    assert documented == expected

@@ -20,7 +20,7 @@ from pretrain.training.stage_id import StageId
 class StageRecord:
     """How one stage went."""
 
-    place: StageId
+    stage_id: StageId
     seconds: float
     curve: list[dict[str, float]]
     precision: str
@@ -30,6 +30,10 @@ class StageRecord:
     notes: list[str] = field(default_factory=list)
     # Taken from the cache; `seconds` is then what it cost when it was trained.
     cached: bool = False
+
+    @property
+    def place(self) -> StageId:
+        return self.stage_id
 
     @property
     def steps(self) -> int:

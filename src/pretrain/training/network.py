@@ -80,7 +80,8 @@ def smooth_steps(columns: Tensor) -> Tensor:
     """For each column, a few sigmoids that rise at different values."""
     steps = torch.cat([columns - position for position in STEP_POSITIONS], -1)
     scale = min(1, math.sqrt(FULL_SCALE_COLUMNS / columns.shape[-1]))
-    return scale * (STEP_SLOPE * steps).tanh()
+    # The same as tanh, which is several times slower on a CPU.
+    return (2 * STEP_SLOPE * steps).sigmoid() * (2 * scale) - scale
 
 
 def _zero_map(inputs: int, outputs: int, bias: bool) -> nn.Linear:

@@ -17,6 +17,7 @@ from pretrain.training.defaults import default_finetune, default_probe, default_
 from pretrain.training.job import count_steps
 from pretrain.training.model import meta_model
 from pretrain.training.stage_id import StageId
+from pretrain.training.validation import MIN_LABELS_TO_WEIGH, SideSplit, side_splits
 
 # Weights, gradients, Adam's two moments and the last good checkpoint, in fp32.
 BYTES_PER_PARAMETER = 20
@@ -119,16 +120,30 @@ def supervised_rows(config: RunConfig, data: Dataset) -> int:
     return fitted_count(config, label_budget(config, data))
 
 
-def planned_steps(config: RunConfig, data: Dataset) -> tuple[int, int]:
-    """The most steps that pretraining takes, and that one network's fine-tuning takes."""
+def weighs_candidates(plan: Plan, data: Dataset) -> bool:
+    return len(plan.members) > 1 and label_budget(plan, data) >= MIN_LABELS_TO_WEIGH
+
+
+def planned_side_splits(plan: Plan, data: Dataset) -> list[SideSplit]:
+    """Those of the run's side models: all for calibration, or the first to weigh candidates."""
+    if not (plan.finetune.calibrate or weighs_candidates(plan, data)):
+        return []
+    splits = side_splits(data.labelled(plan.labels, plan.seed), data.classes is not None, plan.seed)
+    return splits if plan.finetune.calibrate else splits[:1]
+
+
+def planned_steps(config: Plan, data: Dataset) -> tuple[int, int]:
+    """The most steps that pretraining and fine-tuning take. Stacked candidates count as one."""
     pretraining = sum(
         count_steps(getattr(config, stage.section), pretraining_rows(data))
         for stage, family in meta_model(config, data.preprocessing, data.classes).families.items()
         if stage.stage in config.pretraining_stages and not family.closed_form
     )
-    if config.supervised_stage in (None, "probe"):
+    if not config.finetunes:
         return pretraining, 0
-    return pretraining, count_steps(config.finetune, supervised_rows(config, data))
+    learners = 1 + len(planned_side_splits(config, data))
+    networks = learners if stackable(config, data) else learners * len(config.members)
+    return pretraining, networks * count_steps(config.finetune, supervised_rows(config, data))
 
 
 def _resolve_stages(config: RunConfig, data: Dataset) -> list[StageName]:

@@ -49,7 +49,7 @@ def pretrain(
             saved = resumed or store.cached_stage(key)
             if saved:
                 changed.load_state_dict(saved.tensors)
-                record = StageRecord(**saved.facts | {"place": stage, "cached": not resumed})
+                record = StageRecord(**saved.facts | {"stage_id": stage, "cached": not resumed})
                 callback.begin(stage, record.steps)
                 callback.recall(stage, record.curve)
             else:

@@ -16,19 +16,21 @@ from pretrain.training.job import Callback
 from pretrain.training.learner import Learner
 from pretrain.training.model import StackedModel, StageRecord
 from pretrain.training.network import Ensemble, Network, Predictor
-from pretrain.training.plan import Plan, fitted_count, stackable, stage_precision
+from pretrain.training.plan import (
+    Plan,
+    fitted_count,
+    planned_side_splits,
+    stackable,
+    stage_precision,
+    weighs_candidates,
+)
 from pretrain.training.pretraining import stage_key, unlabelled_rows
 from pretrain.training.probe import probe
 from pretrain.training.replicates import finetune_together, stacks_of
 from pretrain.training.stage_id import StageId
 from pretrain.training.store import StageStore
 from pretrain.training.tasks import Task, task_for
-from pretrain.training.validation import (
-    MIN_LABELS_TO_WEIGH,
-    Validation,
-    fitted_shares,
-    side_splits,
-)
+from pretrain.training.validation import Validation, fitted_shares
 
 
 class ProgressOnly(Callback):
@@ -53,13 +55,7 @@ class SupervisedRun:
         self.model, self.plan, self.data, self.store = model, plan, data, store
         labelled = data.labelled(plan.labels, plan.seed)
         self.task = task_for(data.classes, labelled.targets)
-        count = len(labelled.targets)
-        self.weighs = len(plan.members) > 1 and count >= MIN_LABELS_TO_WEIGH
-        splits = []
-        if plan.finetune.calibrate or self.weighs:
-            splits = side_splits(labelled, data.classes is not None, plan.seed)
-        if not plan.finetune.calibrate:
-            splits = splits[:1]
+        count, splits = len(labelled.targets), planned_side_splits(plan, data)
         self.own = self._learner(labelled, count, callback, 0)
         self.held_out = [labelled.select(split.held_out) for split in splits]
         self.validation_rows = (
@@ -105,7 +101,7 @@ class SupervisedRun:
             torch.stack([held.rows.map(network).tensor().cpu() for network in side.networks], -1)
             for side, held in zip(self.sides, self.held_out, strict=True)
         ]
-        if self.weighs and outputs:
+        if outputs and weighs_candidates(self.plan, self.data):
             # On the first side model alone, so that calibrating changes no prediction.
             shares = fitted_shares(self.task, outputs[0], self.held_out[0].targets)
         predictor = Ensemble(networks, shares.to(self.plan.device)) if networks[1:] else networks[0]

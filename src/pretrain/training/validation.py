@@ -22,9 +22,9 @@ MAX_HELD_OUT = 2000
 # From a larger budget, a side model gets this many labels or a quarter, whichever is more.
 SIDE_LABELS = 2000
 # With fewer labels than this, an even average of the candidates does better than a fitted one.
-MIN_LABELS_TO_WEIGH = 250
+MIN_LABELS_TO_WEIGH = 150
 # The even average counts as much as this many held-out rows for each candidate.
-PRIOR_ROWS = 0.25
+PRIOR_ROWS = 1
 WEIGHING_STEPS = 200
 
 
@@ -77,11 +77,10 @@ def fitted_shares(task: Task, outputs: Tensor, targets: Tensor) -> Tensor:
     `outputs` is (rows, outputs, candidates).
     """
     encoded, logits = task.encode(targets), torch.zeros(outputs.shape[-1], requires_grad=True)
-    even_loss = task.loss(outputs.mean(-1), encoded) + 1e-12
     for _ in range(WEIGHING_STEPS):
-        # In units of the even average's loss, so that the target's noise does not set the prior.
-        loss = task.loss(outputs @ logits.softmax(0), encoded) / even_loss
+        # Its logarithm, so that the prior counts the same however noisy the target is.
+        loss = (task.loss(outputs @ logits.softmax(0), encoded) + 1e-12).log()
         loss = loss - PRIOR_ROWS / len(encoded) * logits.log_softmax(0).sum()
         (gradient,) = torch.autograd.grad(loss, logits)
-        logits.data -= 5 * gradient.clamp(-0.1, 0.1)
+        logits = (logits - gradient.clamp(-0.2, 0.2)).detach().requires_grad_()
     return logits.detach().softmax(0)

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import torch
+from fitting import fitted
+from helpers import BRIEF, QUICK, dataset, same
+from sklearn.linear_model import Ridge
+
+from pretrain.training import probe
+
+LINEAR = (*BRIEF, "family=none", "net=identity", "stages=[probe]")
+
+
+def oracle(features, targets, strength):
+    views = features.shape[1]
+    ridge = Ridge(strength * views, fit_intercept=False)
+    return ridge.fit(features.flatten(0, 1).double(), targets.repeat_interleave(views, 0))
+
+
+@pytest.mark.parametrize("width", [5, 80], ids=["few features", "many features"])
+def test_the_head_is_scikit_learns_ridge(width):
+    features, targets = torch.randn(12, 3, width), torch.randn(12, 2).double()
+    found = probe.ridge(iter(features.split(5)), targets, 0.3)
+    np.testing.assert_allclose(found.T, oracle(features, targets, 0.3).coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize("units", [None, np.array([7, 1, 7, 2, 3, 3, 7, 4, 5, 5, 6, 0])])
+@pytest.mark.parametrize("width", [5, 80])
+def test_leaving_out_equals_fitting_again_without_all_views_of_the_unit(width, units):
+    features, targets = torch.randn(12, 3, width), torch.randn(12, 2).double()
+    found = probe.leave_one_out(features, targets, units, [0.01, 2])
+    units = np.arange(12) if units is None else units
+    for strength, predictions in zip([0.01, 2], found, strict=True):
+        for row, unit in enumerate(units):
+            ridge = oracle(features[units != unit], targets[units != unit], strength)
+            expected = ridge.predict(features[row, :1].double())[0]
+            np.testing.assert_allclose(predictions[row], expected, atol=1e-6)
+
+
+def test_the_strength_follows_the_noise_and_all_parts_are_fitted(monkeypatch):
+    monkeypatch.setattr(probe, "PART_SIZE", 64)
+    x = torch.randn(400, 20) + 5
+    clean = fitted(dataset(x, 3 * x[:, 0] - 40), *LINEAR)
+    noise = fitted(dataset(x, torch.randn(400)), *LINEAR)
+    assert clean.scores["rmse"] < 0.01
+    assert noise.scores["r2"] > -0.1
+    assert noise.stages[-1].settings["strength"] > 1000 * clean.stages[-1].settings["strength"]
+
+
+def test_more_features_than_rows_do_not_give_the_left_out_row_away():
+    result = fitted(dataset(torch.randn(140, 300), torch.arange(140) % 2, classes=2), *LINEAR)
+    assert result.task.predictions(result.outputs).max(1).mean() < 0.65
+
+
+def test_a_probe_leaves_the_stack_alone_and_gives_fair_probabilities(digits):
+    result = fitted(digits, *BRIEF, "labels=100", "stages=[layerwise,probe]")
+    assert same(result.pretrained.stack.state_dict(), result.network.stack.state_dict())
+    assert result.plan.probe.views == 8
+    assert result.scores["error"] < 15
+    confidence = 100 * result.task.predictions(result.outputs).max(1).mean()
+    assert confidence == pytest.approx(100 - result.scores["error"], abs=6)
+
+
+def test_finetuning_starts_from_the_probes_head(digits):
+    settings = (*QUICK, "family=none", "finetune.lr=1e-8", "finetune.weight_decay=0")
+    alone = fitted(digits, *settings, "stages=[probe]")
+    tuned = fitted(digits, *settings, "stages=[probe,finetune]")
+    assert alone.outputs.std() > 0.5
+    torch.testing.assert_close(tuned.outputs, alone.outputs, atol=1e-3, rtol=0)

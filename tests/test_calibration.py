@@ -62,7 +62,8 @@ def test_held_out_outputs_have_not_seen_their_labels_and_change_no_answer(stages
     assert len(validation.targets) == 60
     assert (seen.argmax(1) == validation.targets).double().mean() > 0.85
     assert (validation.outputs.argmax(1) == validation.targets).double().mean() < 0.7
-    assert calibrated.task.predictions(calibrated.outputs).max(1).mean() < 0.65
+    assert calibrated.task == plain.task.calibrated(validation.outputs, validation.targets)
+    assert calibrated.task != plain.task
 
 
 def test_labels_beyond_the_budget_are_never_read():

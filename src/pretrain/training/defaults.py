@@ -21,6 +21,7 @@ EFFORT, TABLE_EFFORT = 45.0, 30.0
 DROPOUT = 0.3
 LABEL_SMOOTHING = 0.1
 NOISE_SAMPLE_ROWS = 200
+MANY_INPUTS = 2000
 # The probe takes up to this many views of each row, while they come to at most this many in all.
 PROBE_VIEWS = 8
 PROBE_VIEWS_IN_ALL = 8192
@@ -69,7 +70,11 @@ def default_finetune(config: RunConfig, data: Dataset, labels: int) -> FinetuneC
         label_smoothing=_label_smoothing(config, data),
         encoder_lr=_encoder_lr(config, labels, table, averages),
     )
-    return settings.fill(candidates=_candidates(asked, settings) if adapts else [])
+    candidates = _candidates(asked, settings) if adapts else []
+    if inputs.shape[0] > MANY_INPUTS:
+        # Each network is slow here, and most inputs are likely not to matter.
+        candidates = [*candidates[:1], *candidates[-1:]]
+    return settings.fill(candidates=candidates)
 
 
 def _candidates(asked: FinetuneConfig, usual: FinetuneConfig) -> list[Candidate]:

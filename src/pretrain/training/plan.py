@@ -15,14 +15,12 @@ from pretrain.plugins import locate
 from pretrain.training import hardware
 from pretrain.training.defaults import default_finetune, default_probe, default_stage
 from pretrain.training.job import count_steps
+from pretrain.training.limits import BYTES_PER_PARAMETER as BYTES_PER_PARAMETER
+from pretrain.training.limits import check_candidates, check_network, check_probe
 from pretrain.training.model import meta_model
 from pretrain.training.stage_id import StageId
 from pretrain.training.validation import MIN_LABELS_TO_WEIGH, SideSplit, side_splits
 
-# Weights, gradients, Adam's two moments and the last good checkpoint, in fp32.
-BYTES_PER_PARAMETER = 20
-# The probe's square matrix and its factor in fp64, and a product in fp32.
-PROBE_BYTES_PER_ENTRY = 20
 MAX_HELD_OUT_ROWS = 500
 # Below this many multiply-adds in a step, casting to bf16 costs a CPU more than it saves.
 BF16_WORK = 12_000_000
@@ -63,7 +61,7 @@ def resolve(config: RunConfig, data: Dataset) -> Plan:
         device=str(device),
         threads=torch.get_num_threads() if config.threads == "auto" else config.threads,
     )
-    stack = _check_network(config, data)
+    stack = check_network(config, data)
     if config.precision == "auto":
         config = config.but(precision=hardware.choose_precision(device))
     rows = pretraining_rows(data)
@@ -76,7 +74,7 @@ def resolve(config: RunConfig, data: Dataset) -> Plan:
     if config.supervised_stage:
         config = _resolve_supervised(config, data, stack)
     finetune = FinetunePlan.model_construct(**dict(config.finetune))
-    return Plan.model_construct(**dict(config) | {"finetune": finetune})
+    return Plan.model_construct(**dict(config.but(finetune=finetune)))
 
 
 def stackable(plan: Plan, data: Dataset) -> bool:
@@ -132,18 +130,18 @@ def planned_side_splits(plan: Plan, data: Dataset) -> list[SideSplit]:
     return splits if plan.finetune.calibrate else splits[:1]
 
 
-def planned_steps(config: Plan, data: Dataset) -> tuple[int, int]:
+def planned_steps(plan: Plan, data: Dataset) -> tuple[int, int]:
     """The most steps that pretraining and fine-tuning take. Stacked candidates count as one."""
     pretraining = sum(
-        count_steps(getattr(config, stage.section), pretraining_rows(data))
-        for stage, family in meta_model(config, data.preprocessing, data.classes).families.items()
-        if stage.stage in config.pretraining_stages and not family.closed_form
+        count_steps(getattr(plan, stage.section), pretraining_rows(data))
+        for stage, family in meta_model(plan, data.preprocessing, data.classes).families.items()
+        if stage.stage in plan.pretraining_stages and not family.closed_form
     )
-    if not config.finetunes:
+    if not plan.finetunes:
         return pretraining, 0
-    learners = 1 + len(planned_side_splits(config, data))
-    networks = learners if stackable(config, data) else learners * len(config.members)
-    return pretraining, networks * count_steps(config.finetune, supervised_rows(config, data))
+    learners = 1 + len(planned_side_splits(plan, data))
+    networks = learners if stackable(plan, data) else learners * len(plan.members)
+    return pretraining, networks * count_steps(plan.finetune, supervised_rows(plan, data))
 
 
 def _resolve_stages(config: RunConfig, data: Dataset) -> list[StageName]:
@@ -168,7 +166,7 @@ def _resolve_supervised(config: RunConfig, data: Dataset, stack: Stack) -> RunCo
         settings = settings.but(calibrate=calibrate)
     if "probe" in config.stages:
         config = config.but(probe=default_probe(config, labels))
-        _check_probe(config, labels, stack)
+        check_probe(config, labels, stack)
     if config.supervised_stage == "probe":
         return config.but(finetune=settings)
     depth = len(stack)
@@ -179,43 +177,9 @@ def _resolve_supervised(config: RunConfig, data: Dataset, stack: Stack) -> RunCo
             "joint has no block to train when all are frozen; use 'stages=[unrolled,finetune]'"
         )
     settings = settings.but(freeze=depth if settings.freeze == "all" else settings.freeze)
-    return config.but(finetune=default_finetune(config.but(finetune=settings), data, labels))
-
-
-def _check_network(config: RunConfig, data: Dataset) -> Stack:
-    """Build the model on the meta device, so that bad settings raise before any allocation."""
-    model = meta_model(config, data.preprocessing, data.classes)
-    parameters = sum(parameter.numel() for parameter in model.parameters())
-    needed = parameters * BYTES_PER_PARAMETER
-    _check_memory(config, needed, f"training {parameters:,} parameters", "smaller net.widths")
-    for stage, family in model.families.items():
-        if getattr(config, stage.section).patience and not family.loss_measures_fit:
-            raise UserError(
-                f"this family's loss does not measure fit; use {stage.section}.patience=null"
-            )
-    sizes = [getattr(config, stage.section).batch_size for stage in model.families]
-    sizes += [config.finetune.batch_size, config.joint.batch_size]
-    if config.finetune.self_trains:
-        sizes.append(config.finetune.unlabelled_batch_size)
-    if config.net.batch_norm and 1 in sizes:
-        raise UserError("batch norm needs a batch_size of at least 2; or set net.batch_norm=false")
-    return model.stack
-
-
-def _check_probe(config: RunConfig, labels: int, stack: Stack) -> None:
-    views, features = labels * int(config.probe.views), stack.feature_count
-    needed = PROBE_BYTES_PER_ENTRY * min(views, features) * features
-    work = f"a probe of {features:,} features on {views:,} views"
-    _check_memory(config, needed, work, "smaller net.widths or fewer probe.views")
-
-
-def _check_memory(config: RunConfig, needed: int, work: str, remedy: str) -> None:
-    memory = hardware.memory_bytes(torch.device(config.device))
-    if needed > memory:
-        raise UserError(
-            f"{work} takes {needed / 1e9:,.0f} GB and {config.device} has {memory / 1e9:,.0f} GB; "
-            f"use {remedy}"
-        )
+    config = config.but(finetune=default_finetune(config.but(finetune=settings), data, labels))
+    check_candidates(config, stack)
+    return config
 
 
 def _check_labels(config: RunConfig, data: Dataset) -> None:

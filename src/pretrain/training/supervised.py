@@ -76,7 +76,7 @@ class SupervisedRun:
         if len(positions) < budget / 2:
             # A side model with far fewer labels is as much shorter as `effort` would make it.
             epoch_rows = math.ceil(epoch_rows * math.sqrt(len(positions) / budget))
-        models = [copy.deepcopy(self.model) for _ in plan.members]
+        models = [self._copy_of_model() for _ in plan.members]
         inputs = data.preprocessing
         numeric = inputs.shape[0] - sum(inputs.category_sizes) if plan.has_shortcut else 0
         networks = [Network(model.stack, self.task.outputs, numeric) for model in models]
@@ -87,6 +87,11 @@ class SupervisedRun:
             key = digest_of(start, data.digest, plan.labels, plan.joint, plan.probe, number)
         parts = fitted, stopping, epoch_rows, models, networks, callback, self.store, key
         return Learner(plan, data, self.task, *parts)
+
+    def _copy_of_model(self) -> StackedModel:
+        """Only `joint` trains the family further, so otherwise the copies share it."""
+        shared = [] if self.plan.stages[-1] == "joint" else self.model.families.values()
+        return copy.deepcopy(self.model, {id(family): family for family in shared})
 
     def records(self) -> list[StageRecord]:
         """The run's supervised stages, with the time of its side models added."""

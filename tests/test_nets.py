@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from pretrain.errors import UserError
 from pretrain.nets import fast_cpu, pooling
 from pretrain.nets.activations import ACTIVATIONS
-from pretrain.nets.fast_cpu import softplus
 from pretrain.nets.convolution import transposed_convolution
+from pretrain.nets.fast_cpu import softplus
 from pretrain.nets.noise import chance, dropout
 from pretrain.nets.pooling import hard_pool, soft_pool, upsample
 from pretrain.nets.stack import build_stack

@@ -27,6 +27,10 @@ class Family(nn.Module):
     The constructor raises `UserError` for settings that do not suit the span, and it runs once
     before any training for that purpose, on tensors without values. The span's blocks are not
     submodules: a family's parameters are only its own.
+
+    Args:
+        span: The blocks to train, and what is known of their input.
+        settings: The keys under `family`, as an instance of the class's `Settings`.
     """
 
     class Settings(Section):
@@ -77,7 +81,10 @@ class Family(nn.Module):
         """Take over what the objectives of earlier stages learned. Called after `prepare`."""
 
     def loss(self, batch: Batch) -> Terms:
-        """Scalar terms, each summed over features and averaged over the batch."""
+        """The loss of one batch, as named scalars whose sum is minimised.
+
+        By convention, each is summed over features and averaged over the batch.
+        """
         raise NotImplementedError
 
     @property
@@ -86,6 +93,7 @@ class Family(nn.Module):
         return math.prod(self.span.blocks.in_shape)
 
     def predict(self, x: Tensor) -> Tensor:
+        """With `owns_head`, the outputs on which the supervised loss is taken."""
         raise NotImplementedError
 
     @property
@@ -125,7 +133,7 @@ class Family(nn.Module):
         return (self.reconstruct(x) - x).square()
 
     def corrupted(self, x: Tensor) -> Tensor | None:
-        """What training shows the encoder in place of x, if that is something else."""
+        """The corrupted input that the encoder sees in training; None if it sees x itself."""
         return None
 
     def exhibits(self, x: Tensor) -> list[Exhibit]:
@@ -137,6 +145,7 @@ class Family(nn.Module):
         return self.span.kind == "image"
 
     def latent(self, x: Tensor) -> Tensor:
+        """The latent variables of each row, for `embed`."""
         raise UserError("this model has no latent variables; choose a block by its number")
 
     def sample(self, count: int) -> Tensor:
@@ -145,6 +154,7 @@ class Family(nn.Module):
 
 
 def per_row(elements: Tensor) -> Tensor:
+    """Sum over features, leaving one value for each row."""
     return elements.flatten(1).sum(1)
 
 

@@ -40,7 +40,9 @@ class KernelBlock(Dense):
         self.landmarks = nn.Parameter(torch.randn(landmarks, inputs), requires_grad=False)
         self.register_buffer("centre", torch.zeros(inputs))
         self.register_buffer("spread", torch.tensor(math.sqrt(inputs)))
-        self.register_buffer("inverse_root", self._inverse_root())
+        self.register_buffer("inverse_root", torch.empty(landmarks, landmarks))
+        if not self.inverse_root.is_meta:
+            self.inverse_root.copy_(self._inverse_root())
 
     def prepare(self, rows: Rows) -> None:
         """Scatter the random landmarks as widely as the rows lie, and about the same centre."""

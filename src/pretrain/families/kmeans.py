@@ -41,18 +41,16 @@ class SphericalKMeans(OneBlock):
         self.whitens = span.kind != "patches"
         components = min(inputs, MAX_COMPONENTS) if self.whitens else inputs
         self.register_buffer("mean", torch.zeros(inputs))
-        self.register_buffer("whitener", torch.eye(components, inputs))
+        self.register_buffer("whitener", torch.zeros(components if self.whitens else 0, inputs))
         self.register_buffer("atoms", torch.zeros(self.signed_units, components))
         self.register_buffer("explained", torch.zeros(settings.iterations))
 
     def prepare(self, rows: Rows) -> None:
         vectors = self.all_vectors(rows, least=len(self.atoms))
         if self.whitens:
-            mean, variances, axes = decompose(vectors, len(self.whitener))
-            variances = variances.clamp_min(0)
-            scales = (variances + RIDGE * variances.mean() + 1e-12).rsqrt()
-            self.mean.copy_(mean)
-            self.whitener.zero_()[: len(axes)] = axes * scales[:, None]
+            found = decompose(vectors, len(self.whitener))
+            self.mean.copy_(found.mean)
+            self.whitener[: len(found.axes)] = found.whitener(RIDGE * found.variances.mean())
         vectors = self.whitened(vectors)
         atoms = seeds(vectors, len(self.atoms))
         total = vectors.square().sum().clamp_min(1e-12)

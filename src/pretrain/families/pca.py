@@ -7,6 +7,7 @@ from pretrain.data.rows import Rows
 from pretrain.families.base import Family, Span
 from pretrain.families.exhibits import Exhibit, Series
 from pretrain.families.one_block import OneBlock
+from pretrain.nets.whitening import Spectrum, spectrum
 
 # Above this, the full covariance matrix costs too much.
 MAX_EXACT_INPUTS = 4096
@@ -38,7 +39,7 @@ class PrincipalComponents(OneBlock):
         self.register_buffer("mean", torch.zeros(inputs))
 
     def find_components(self, rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
-        """Fill the buffers, and return in float64 the mean and what is not rounding error."""
+        """Fill the buffers. Return the mean, variances and components, less rounding error."""
         count = len(self.components)
         vectors = self.all_vectors(rows, least=2 * count)
         mean, variances, components = decompose(vectors, count, self.settings.center)
@@ -71,16 +72,13 @@ class PrincipalComponents(OneBlock):
         return self.whole_rows and truncated
 
 
-def decompose(x: Tensor, count: int, center: bool = True) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean (0 if not centred), the `count` largest variances, and their directions."""
-    mean = x.mean(0).double() * center
-    if x.shape[1] > MAX_EXACT_INPUTS:
+def decompose(x: Tensor, count: int, center: bool = True) -> Spectrum:
+    """In float64: the mean (0 if not centred), the `count` largest variances, and their axes."""
+    if x.shape[1] <= MAX_EXACT_INPUTS:
+        mean, variances, axes = spectrum((part.double() for part in x.split(4096)), center)
+    else:
+        mean = (x.mean(0) if center else x.new_zeros(x.shape[1])).double()
         rank = min(count + 20, *x.shape)
         _, singular, directions = torch.svd_lowrank(x.double() - mean, rank, niter=4)
-        return mean, singular[:count].square() / len(x), directions.T[:count]
-    scatter = x.new_zeros(len(mean), len(mean), dtype=torch.float64)
-    for part in x.split(4096):
-        centred = part.double() - mean
-        scatter.addmm_(centred.T, centred)
-    variances, directions = torch.linalg.eigh(scatter / len(x))
-    return mean, variances.flip(0)[:count], directions.T.flip(0)[:count]
+        variances, axes = singular.square() / len(x), directions.T
+    return Spectrum(mean, variances[:count], axes[:count])

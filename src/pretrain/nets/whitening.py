@@ -21,13 +21,16 @@ class Spectrum(NamedTuple):
         return self.axes * (self.variances + ridge + TINY).rsqrt()[:, None]
 
 
-def spectrum(parts: Iterable[Tensor]) -> Spectrum:
-    """The principal axes of vectors that come as several matrices of (vectors, values)."""
+def spectrum(parts: Iterable[Tensor], center: bool = True) -> Spectrum:
+    """The principal axes of vectors that come as several matrices of (vectors, values).
+
+    Without `center`, they are the axes about the origin.
+    """
     count, shift = 0, None
     for part in parts:
         if shift is None:
             # Sums about a rough mean lose no digits to a large offset.
-            shift = part.mean(0)
+            shift = part.mean(0) if center else part.new_zeros(part.shape[1])
             total = shift.new_zeros(len(shift), dtype=torch.float64)
             scatter = total.new_zeros(len(shift), len(shift))
         part = part - shift
@@ -35,7 +38,7 @@ def spectrum(parts: Iterable[Tensor]) -> Spectrum:
         total += part.sum(0)
         scatter += part.T @ part
     assert shift is not None
-    mean = total / count
+    mean = total / count if center else total.zero_()
     variances, axes = torch.linalg.eigh(scatter / count - mean.outer(mean))
     found = mean + shift, variances.flip(0).clamp_min(0), axes.T.flip(0)
     return Spectrum(*(values.to(shift.dtype) for values in found))

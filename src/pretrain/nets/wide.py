@@ -35,8 +35,6 @@ WORKING_SIDE = 32
 # More channels than this are narrowed to their principal components.
 MAX_CHANNELS = 64
 NARROWING_ROWS = 300
-# The head reads each map pooled to this many positions across.
-GRID = 3
 
 
 class Level(NamedTuple):
@@ -50,10 +48,12 @@ class Level(NamedTuple):
     threshold: float
     # Whether pooling takes a window's mean, rather than its maximum.
     averages: bool
+    # The head reads each map pooled to this many positions across.
+    grid: int
 
 
-ON_PIXELS = Level(floor=0.03, ridge=0.1, threshold=0.5, averages=True)
-ON_MAPS = Level(floor=0.1, ridge=1.0, threshold=1.0, averages=False)
+ON_PIXELS = Level(floor=0.03, ridge=0.1, threshold=0.5, averages=True, grid=4)
+ON_MAPS = Level(floor=0.1, ridge=1.0, threshold=1.0, averages=False, grid=3)
 
 
 class PatchBlock(Block):
@@ -202,14 +202,16 @@ class Wide(PatchBlock):
     def read(self, code: Tensor) -> Tensor:
         sizes, strides = [], []
         for side in self.out_shape[1:]:
-            strides.append(max(1, round(side / (GRID + 1))))
-            sizes.append(side - (min(GRID, side) - 1) * strides[-1])
+            strides.append(max(1, round(side / (self.level.grid + 1))))
+            sizes.append(side - (min(self.level.grid, side) - 1) * strides[-1])
         pool = F.avg_pool2d if self.level.averages else F.max_pool2d
         return pool(code, sizes, strides).flatten(1)
 
     @property
     def feature_count(self) -> int:
-        return self.out_shape[0] * math.prod(min(GRID, side) for side in self.out_shape[1:])
+        return self.out_shape[0] * math.prod(
+            min(self.level.grid, side) for side in self.out_shape[1:]
+        )
 
     @property
     def multiply_adds(self) -> int:

@@ -48,8 +48,8 @@ class BagOfWords(Block):
             )
         )
         self.out_shape = self.dense.out_shape
-        terms = torch.arange(spec.vocabulary + self.buckets)
-        self.register_buffer("column", terms.clamp_max(columns).int())
+        terms = spec.vocabulary + self.buckets
+        self.register_buffer("column", torch.zeros(terms, dtype=torch.int32))
         self.register_buffer("idf", torch.ones(columns))
 
     @classmethod

@@ -20,7 +20,7 @@ MIN_RATE = 0.01
 
 
 def full_precision(x: Tensor) -> Tensor:
-    """Losses are never taken in bf16."""
+    """x in at least fp32, since a loss is never taken in bf16."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 

@@ -44,7 +44,8 @@ SIZES = {
 }
 # Of pretraining and of fine-tuning.
 STUDY_EPOCHS = {"digits": (8, 40), "table": (3, 40)}
-CANDIDATES = {"digits": 1, "table": 3}
+# As many as a default run averages.
+CANDIDATES = {"digits": 1, "table": 4}
 STUDIES = ["digits", "digits-cv", "table", "table-cv"]
 FOLDS, FOLD_LABELS = 5, 100
 

@@ -17,12 +17,16 @@ SMALL = {
     "widths": [16],
     "epochs": 1,
     "finetune_epochs": 10,
-    "overrides": ["finetune.lr=0.02", "finetune.weight_decay=0"],
+    "overrides": ["finetune.lr=0.02", "finetune.weight_decay=0", "finetune.candidates=[]"],
 }
 
 
+# The checks fit several hundred times, and none of them looks at calibration.
+UNCALIBRATED = SMALL | {"overrides": [*SMALL["overrides"], "finetune.calibrate=false"]}
+
+
 @parametrize_with_checks(
-    [kind(**SMALL) for kind in (PretrainTransformer, PretrainClassifier, PretrainRegressor)]
+    [kind(**UNCALIBRATED) for kind in (PretrainTransformer, PretrainClassifier, PretrainRegressor)]
 )
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)

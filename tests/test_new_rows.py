@@ -17,7 +17,7 @@ import pretrain
 from pretrain.cli import main as cli
 from pretrain.errors import UserError
 
-TINY = ["net.widths=[16]", *BRIEF]
+TINY = ["net.widths=[16]", "finetune.candidates=[]", *BRIEF]
 BYTES = (load_digits().images[:300] * 15.9).astype(np.uint8)
 
 

@@ -15,7 +15,10 @@ import pretrain
 from pretrain.cli import main as cli
 from pretrain.errors import UserError
 
-SMALL = ["net.widths=[32,16]", "threads=1", "device=cpu"]
+SMALL = ["net.widths=[32,16]", "threads=1", "device=cpu", "report=false", "finetune.candidates=[]"]
+# These families bring networks of their own.
+ON_ANY_STACK = [family for family in FAMILIES if family not in ("mae", "recursive")]
+AVERAGED = "finetune.candidates=[{dropout:0.1},{dropout:0.3}]"
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +27,7 @@ def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saved")
     shop(600).to_csv(folder / "shop.csv", index=False)
     settings = {
-        "classes": ["data.target=kind", "labels=60"],
+        "classes": ["data.target=kind", "labels=60", AVERAGED, "finetune.effort=20"],
         "values": ["data.target=price", "data.ignore=kind", "family=vae", "family.latent=3"],
         "no target": ["data.ignore=kind"],
     }
@@ -130,7 +133,7 @@ def test_onnx_takes_raw_values_at_any_batch_size(runs, new, command):
 
 def test_init_finetunes_the_saved_stack_and_tests_only_on_rows_it_never_saw(runs, command):
     shop(600).to_csv("shop.csv", index=False)
-    arguments = ("data.path=shop.csv", "data.target=kind", "labels=30", "finetune.freeze=1")
+    arguments = ("data.path=shop.csv", "data.target=kind", "labels=30", "finetune.freeze=1", *SMALL)
     done = command("run", f"init={runs}/no target", *arguments)
     assert list(done.result["seconds"]) == ["finetune"]
     assert same(weights(runs / "no target", "pretrained"), weights(done.folder), "stack.0.")
@@ -163,7 +166,7 @@ def test_filling_blanks_leaves_every_other_cell_as_typed(runs, command):
     assert float(price) > 3000
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ON_ANY_STACK)
 @pytest.mark.parametrize("net", ["mlp", "conv"])
 def test_every_family_reloads_and_finds_outliers(family, net, digits, command):
     done = command(
@@ -180,18 +183,51 @@ def test_every_family_reloads_and_finds_outliers(family, net, digits, command):
     assert scores.equals(model.outliers(mixed)["score"])
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_every_family_exports_and_rebuilds_or_says_that_it_cannot(family, new, command):
+@pytest.mark.parametrize("family", ON_ANY_STACK)
+def test_every_family_rebuilds_and_samples_or_says_that_it_cannot(family, new, command):
     run = command(
         "run", "data.path=new.csv", "data.target=kind", f"family={family}", *SMALL, *BRIEF
     )
-    assert command("export", f"model={run.folder}", out="m.onnx").status == 0
     for arguments in (["reconstruct", "data.path=new.csv"], ["sample", "count=60"]):
         done = command(*arguments, f"model={run.folder}", out="rows.csv")
         if done.status:
             assert (done.status, done.err[:20]) == (2, "pretrain: this model")
         else:
             assert set(pd.read_csv("rows.csv")["colour"]) <= set(new["colour"])
+
+
+@pytest.mark.parametrize(
+    ("keys", "shape"),
+    [
+        (
+            ["family=kernel_pca", "family.landmarks=8", "net.widths=[4]", "finetune.candidates=[]"],
+            (5,),
+        ),
+        (["net=resnet", "net.widths=[4,8]"], (3, 8, 8)),
+        (["net=wide", "net.widths=[8]", "layerwise.steps=null"], (3, 8, 8)),
+        (["family=mae", "net.widths=[16]", "family.decoder_width=16"], (3, 8, 8)),
+        (["data.kind=signal", "net.widths=[4]"], (2, 12)),
+    ],
+)
+def test_every_kind_of_block_reloads_and_exports(keys, shape):
+    y = np.arange(30) % 2
+    x = (np.random.default_rng(0).random((30, *shape)).T + y).T.astype(np.float32)
+    pretrain.run((x, y), overrides=[*BRIEF, *keys], out="run")
+    model = pretrain.load("run")
+    model.export("m.onnx")
+    chances, codes = onnxruntime.InferenceSession("m.onnx").run(None, {"input": x})
+    np.testing.assert_allclose(chances, model.predict(x).iloc[:, 1:], atol=1e-3)
+    np.testing.assert_allclose(codes, model.embed(x), atol=1e-3)
+
+
+def test_a_model_of_text_says_what_it_cannot_do():
+    sentences = [f"{word} thing {k % 4} {k}" for k in range(20) for word in ("good", "bad")]
+    model = pretrain.run((sentences, ["+", "-"] * 20), overrides=[*BRIEF, "net.widths=[8]"]).model
+    assert model.embed(sentences).shape == (40, 8)
+    assert model.outliers(sentences)["score"].notna().all()
+    for action in (model.export, model.reconstruct):
+        with pytest.raises(UserError, match="its network sees tokens"):
+            action("m.onnx")
 
 
 def test_images_come_back_in_the_form_they_came_in(command):

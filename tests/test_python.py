@@ -84,17 +84,15 @@ def test_mistakes_raise(blobs):
 
 def test_a_class_takes_its_ancestors_settings_and_an_edit_to_it_is_noticed(blobs):
     def family(weight_of_term):
-        source = f"lambda self, batch: {{'own': {weight_of_term} * batch.x.new_ones(())}}"
-        extra = eval(source)
+        def term(batch):
+            return {"own": weight_of_term * batch.x.new_ones(())}
 
         class Mine(DenoisingAutoencoder):
             class Settings(DenoisingAutoencoder.Settings):
                 strength: float = 0.5
 
-            term = extra
-
             def loss(self, batch):
-                return super().loss(batch) | self.term(batch)
+                return super().loss(batch) | term(batch)
 
         return Mine
 
@@ -110,6 +108,8 @@ def test_a_class_takes_its_ancestors_settings_and_an_edit_to_it_is_noticed(blobs
     assert pretrain.run(blobs, family=family(1), **keys).test == result.test
     with pytest.raises(ValueError, match="class Mine has changed"):
         pretrain.run(blobs, family=family(2), **keys)
+    with pytest.raises(ValueError, match="a name twice"):
+        pretrain.compare(blobs, families=[family(1), family(2)])
 
 
 def test_few_frames_lie_between_compare_and_a_loss(blobs):

@@ -43,7 +43,6 @@ def test_a_finished_run_is_shown_again_and_not_touched(command):
         ("run", "run finetune.dropout=0.1", "finetune.dropout=0.3, not 0.1"),
         ("run", "sweep", "holds a run"),
         ("run -m seed=0,1", "run -m seed=0,2", "jobs.1.seed=1, not 2"),
-        ("compare family=dae seeds=2", "compare family=dae seeds=1", "seeds=2, not 1"),
         ("compare family=dae seeds=1", "compare family=dae seeds=1 family.noise=0.1", "noise"),
         ("sweep trials=2 seeds=1", "sweep trials=1 seeds=1", "has 2 trials"),
     ],
@@ -183,6 +182,11 @@ def test_a_finished_comparison_takes_more_seeds_arms_and_budgets(command):
     assert command(*common, *larger, out=folder).status == 0
     assert before.items() < snapshot(folder / "runs").items()
     assert_same_study(command(*common, *larger).folder, folder)
+    # The first command still gives its own answer, and trains nothing.
+    before = snapshot(folder / "runs")
+    assert command(*common, "families=dae", "seeds=1", "labels=20", out=folder).status == 0
+    assert (snapshot(folder / "runs"), len(read_csv(folder / "summary.csv"))) == (before, 2)
+    assert "whiten" in command(*common, *larger, "family.whiten=true", out=folder).err
 
 
 @pytest.mark.parametrize("name", ["run", "compare"])

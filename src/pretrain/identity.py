@@ -9,7 +9,7 @@ import inspect
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import PathFinder
 from importlib.metadata import version
 from importlib.util import resolve_name
@@ -48,8 +48,9 @@ def shipped(kind: type) -> bool:
 
 
 def has_source_file(kind: type) -> bool:
-    """False for a class from a notebook, whose helper functions and constants cannot be tracked."""
-    return _file(kind.__module__) is not None and "<locals>" not in kind.__qualname__
+    """False for a class that was defined in a notebook, in the main script or in a function."""
+    own_module = kind.__module__ != "__main__" and "<locals>" not in kind.__qualname__
+    return own_module and _file(kind.__module__) is not None
 
 
 @cache
@@ -69,19 +70,26 @@ def code_digests(kinds: Iterable[type]) -> dict[str, str]:
     return {name: digest for kind in kinds for name, digest in _class_digests(kind).items()}
 
 
-# Once for each class, since an edit after the import does not change the code that runs.
-@cache
 def _class_digests(kind: type) -> dict[str, str]:
     digests = {}
     for parent in kind.__mro__:
         if parent.__module__.partition(".")[0] in ("builtins", "torch"):
             continue
-        if not has_source_file(parent):
-            digests[f"class {parent.__name__}"] = digest_of(_compiled(parent))
-            continue
-        for module, path in _source_files(parent):
-            digests[module.replace(".", "/") + ".py"] = _file_digest(path)
+        if has_source_file(parent):
+            digests |= _file_digests(parent)
+        else:
+            digests[f"class {parent.__name__}"] = digest_of(
+                _compiled(parent, parent.__module__, set())
+            )
     return digests
+
+
+# Once for each class, since an edit after the import does not change the code that runs.
+@cache
+def _file_digests(kind: type) -> dict[str, str]:
+    return {
+        name.replace(".", "/") + ".py": _file_digest(path) for name, path in _source_files(kind)
+    }
 
 
 def _source_files(kind: type) -> Iterator[tuple[str, Path]]:
@@ -103,27 +111,40 @@ def _source_files(kind: type) -> Iterator[tuple[str, Path]]:
             waiting.extend(_imports(path, package))
 
 
-def _compiled(value: object) -> object:
-    """The bytecode and constants of a class, a function or a value, without line numbers."""
+def _compiled(value: Any, module: str, seen: set[int]) -> object:
+    """What stands in for the source of a class that has no file of its own.
+
+    That is its bytecode, and the plain values, functions and classes of `module` that it uses.
+    """
+    describe = partial(_compiled, module=module, seen=seen)
+    if isinstance(value, str | int | float):
+        return value
+    if id(value) in seen:
+        return None
     if isinstance(value, CodeType):
-        return value.co_code, value.co_names, [_compiled(item) for item in value.co_consts]
-    if inspect.isfunction(value):
-        return _compiled(value.__code__), _compiled(value.__defaults__)
-    if isinstance(value, property):
-        return _compiled(value.fget)
-    if isinstance(value, classmethod | staticmethod):
-        return _compiled(value.__func__)
-    if isinstance(value, type):
-        members = vars(value).items()
-        return [
-            (name, _compiled(member))
-            for name, member in members
-            if name == "__init__" or not name.startswith("__")
-            if not isinstance(member, type)
-        ]
+        return value.co_code, value.co_names, describe(value.co_consts)
     if isinstance(value, tuple | list):
-        return [_compiled(item) for item in value]
-    return value if isinstance(value, str | int | float) else None
+        return [describe(item) for item in value]
+    if isinstance(value, dict):
+        return describe(list(value.items()))
+    if isinstance(value, property | classmethod | staticmethod):
+        return describe(value.fget if isinstance(value, property) else value.__func__)
+    if not (inspect.isfunction(value) or isinstance(value, type)) or value.__module__ != module:
+        return None
+    seen.add(id(value))
+    if isinstance(value, type):
+        # The values of a family's settings are compared as settings.
+        members = vars(value).items() if not issubclass(value, BaseModel) else ()
+        return describe({k: v for k, v in members if k == "__init__" or not k.startswith("__")})
+    used = {name: value.__globals__.get(name) for name in sorted(_names(value.__code__))}
+    enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
+    return describe([value.__code__, value.__defaults__, used, enclosed])
+
+
+def _names(code: CodeType) -> set[str]:
+    """The global names and attributes that a function uses, also in the functions within it."""
+    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*inner)
 
 
 def _file(module: str) -> Path | None:

@@ -22,6 +22,10 @@ def overrides_for(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     """`{"net": {"widths": [8]}}` and `{"net.widths": [8]}` both give net.widths=[8]."""
     for name, value in values.items():
         key = prefix + name
+        if key == "families" and isinstance(value, list | tuple):
+            names = [getattr(family, "__name__", family) for family in value]
+            if len(set(names)) < len(names):
+                raise UserError(f"families has a name twice, in {names}; each arm needs its own")
         if key == "arms" and isinstance(value, Mapping):
             # As one value, because an arm's name may have spaces.
             arms = {arm: _arm_overrides(own) for arm, own in value.items()}

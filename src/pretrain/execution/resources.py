@@ -17,7 +17,8 @@ from pretrain.config.run import RunConfig
 from pretrain.config.study import WorkersConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import UserError
-from pretrain.training.plan import BYTES_PER_PARAMETER, Plan, resolve
+from pretrain.training.limits import BYTES_PER_PARAMETER
+from pretrain.training.plan import Plan, resolve
 
 # What a worker needs besides its model and its data: torch itself, activations and stored codes.
 WORKER_BYTES = 2**30

@@ -122,8 +122,8 @@ def record_of(fit: Fit) -> RunRecord:
     seconds: dict[str, float] = defaultdict(float)
     stages = []
     for stage in fit.stages:
-        seconds[stage.place.stage] += stage.seconds
-        facts = vars(stage) | stage.place._asdict() | {"steps": stage.steps}
+        seconds[stage.stage_id.stage] += stage.seconds
+        facts = vars(stage) | stage.stage_id._asdict() | {"steps": stage.steps}
         stages.append(StageSummary.model_validate(facts))
     outcome: dict[str, Any] = {plan.score_on: fit.scores or None}
     if fit.error:
@@ -157,7 +157,7 @@ def reference_of(fit: Fit) -> dict[str, Tensor]:
 
 
 def _files(fit: Fit, weights: bool) -> dict[str, bytes]:
-    files = {CURVES: _json({stage.place.key: stage.curve for stage in fit.stages})}
+    files = {CURVES: _json({stage.stage_id.key: stage.curve for stage in fit.stages})}
     if not weights:
         return files
     if fit.error:

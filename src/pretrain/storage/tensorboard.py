@@ -34,7 +34,7 @@ class TensorBoardLogger(Callback):
     def replay(self, records: Iterable[StageRecord]) -> None:
         for record in records:
             for step, values in checks(record.curve):
-                self.scalars(record.place.key, values, step)
+                self.scalars(record.stage_id.key, values, step)
 
     def scalars(self, group: str, values: Mapping[str, float], step: int = 0) -> None:
         for name, value in values.items():

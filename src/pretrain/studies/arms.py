@@ -32,7 +32,7 @@ class Arm:
     controls: tuple[str, ...] = ()
     # For a control with extra steps: the arm whose time it gets, and the control that it extends.
     time_of: tuple[str, str] | None = None
-    # For a control that copies an arm's lower fine-tuning rate: `encoder_lr` by label budget.
+    # For an arm with a lower fine-tuning rate, and its control: `encoder_lr` by label budget.
     encoder_rates: Mapping[int, float] = field(default_factory=dict)
 
     def config_at(self, budget: int) -> RunConfig:

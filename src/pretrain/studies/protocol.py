@@ -23,8 +23,8 @@ from pretrain.training.plan import Plan, planned_steps
 LARGE_DATA_ROWS = 10_000
 # For the time left: a classical model takes about as long as this many steps.
 BASELINE_STEPS = 100
-# The keys of a study that a later command in the same folder may add to.
-MAY_GROW = ("seeds", "labels", "arm", "arm_names", "search", "backbone_baseline")
+# A later command in the same folder may have other entries in these.
+MAY_GROW = ("arm", "search", "backbone_baseline")
 
 
 class RunKey(NamedTuple):
@@ -107,21 +107,24 @@ class StudyProtocol:
         )
 
     def settings(self) -> dict[str, Any]:
-        """What a later command in the same folder must repeat, or add to."""
-        own = {key: self._own_settings[key] for key in ("labels", "seeds", "folds", "measure")}
-        backbone = self.study.backbone_baseline
-        # A backbone of the same name may have been updated.
-        own["backbone"] = self.data.preprocessing.model_dump(mode="json").get("backbone")
-        if self.study.trials:
-            own |= {"generation": self.study.generation, "trial_seeds": trial_seeds(self.study)}
+        """What a later command in the same folder must repeat.
+
+        Seeds and budgets are not among it, since each run has a folder of its own.
+        """
+        study = self.study
         # The user's keys come first, since a refusal names the first key that differs.
-        return (
-            self.resources.assign(self.base).settings_on_any_device()
-            | own
-            | {"trials": self.study.trials, "arm_names": [*self.arms, *self.baselines]}
-            | ({"backbone_baseline": backbone} if backbone else {})
-            | {"arm": {n: arm.config.settings_on_any_device() for n, arm in self.arms.items()}}
-        )
+        settings = self.resources.assign(self.base).settings_on_any_device()
+        settings |= {"folds": self.folds, "measure": self.measure, "trials": study.trials}
+        if study.trials:
+            settings |= {"generation": study.generation, "seeds of a trial": trial_seeds(study)}
+        if study.backbone_baseline:
+            settings["backbone_baseline"] = {"name": study.backbone_baseline}
+        settings["arm"] = {
+            name: arm.config.settings_on_any_device() for name, arm in self.arms.items()
+        }
+        # A backbone of the same name may have been updated.
+        settings["backbone"] = self.data.preprocessing.model_dump(mode="json").get("backbone")
+        return settings
 
     def design(self) -> Design:
         roles = {name: self._role(arm) for name, arm in self.arms.items()}

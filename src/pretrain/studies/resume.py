@@ -103,7 +103,7 @@ def occupied(
 ) -> Iterator[Path]:
     """The folder to work in, for this process alone. A stop inside it can be resumed.
 
-    Under the keys in `may_grow`, a number may rise and a list or a mapping may gain entries.
+    The mappings named in `may_grow` may have other entries than before, but none may change.
     A `patient` caller waits for another process to leave the folder, and is not refused.
     """
     folder = out if out and read_identity(out) else claim(out, asked.command)
@@ -111,7 +111,8 @@ def occupied(
         with locked(folder, -1 if patient else LOCK_WAIT_SECONDS):
             earlier = read_identity(folder)
             if earlier:
-                check_same(folder, earlier, asked, may_grow)
+                asked = _extended(asked, earlier, may_grow)
+                _check_same(folder, _extended(earlier, asked, may_grow), asked)
             if earlier != asked:
                 write_json(folder / STARTED, asked.model_dump(), durable=True)
             yield folder
@@ -125,9 +126,13 @@ def occupied(
         raise
 
 
-def check_same(
-    folder: Path, earlier: WorkIdentity, asked: WorkIdentity, may_grow: Collection[str] = ()
-) -> None:
+def _extended(own: WorkIdentity, other: WorkIdentity, mappings: Collection[str]) -> WorkIdentity:
+    """`own`, with the source files and the entries of `mappings` that only `other` has."""
+    merged = {key: other.settings.get(key, {}) | own.settings.get(key, {}) for key in mappings}
+    return own.model_copy(update={"settings": own.settings | merged, "code": other.code | own.code})
+
+
+def _check_same(folder: Path, earlier: WorkIdentity, asked: WorkIdentity) -> None:
     """Refuse other work, naming the first cause: the data, a key, or a source file."""
     _check_command(folder, earlier, asked.command)
     before, now = flatten(earlier.settings), flatten(asked.settings)
@@ -135,22 +140,13 @@ def check_same(
     for key in now | before:
         old, new = before.get(key), now.get(key)
         # If the data differs, so do the settings resolved from it, and they are not the cause.
-        if old == new or (other_data and not key.startswith(("data.", "score_on"))):
-            continue
-        added = key not in before and key.partition(".")[0] in may_grow
-        if not (added or (key in may_grow and _has_grown(old, new))):
+        if old != new and (not other_data or key.startswith(("data.", "score_on"))):
             raise _differs(folder, key, old, new)
     if other_data:
         raise Occupied(f"the data has changed since {folder} was started; choose another out")
     for name, digest in asked.code.items():
-        if earlier.code.get(name, digest) != digest:
+        if earlier.code[name] != digest:
             raise Occupied(f"{name} has changed since {folder} was started; choose another out")
-
-
-def _has_grown(old: Any, new: Any) -> bool:
-    if isinstance(old, list) and isinstance(new, list):
-        return all(item in new for item in old)
-    return isinstance(old, int) and isinstance(new, int) and new > old
 
 
 def _check_command(folder: Path, earlier: WorkIdentity, command: str) -> None:

@@ -7,7 +7,8 @@ from PIL import Image
 from scipy.sparse.csgraph import connected_components
 from sklearn.datasets import load_digits
 
-from pretrain.data.readers import cells, image_files, named
+from pretrain.data.readers import cells, image_sets, named
+from pretrain.data.readers.sources import Form
 from pretrain.data.units import join_units
 from pretrain.inference import writers
 
@@ -40,8 +41,8 @@ def test_threads_read_the_same_images_and_skip_the_same_files(tmp_path, monkeypa
     paths[1].write_text("no image")
     paths[4].unlink()
     for limit in (0, 2**20):
-        monkeypatch.setattr(image_files, "THREADED_FILE_BYTES", limit)
-        pixels, whole = image_files.read_images(paths, (1, 4, 4), [])
+        monkeypatch.setattr(image_sets, "THREADED_FILE_BYTES", limit)
+        pixels, whole, *_ = image_sets.read_images(paths, Form("image", (1, 4, 4), 255))
         assert pixels[:, 0, 0, 0].tolist() == whole.tolist() == [0, 2, 3, 5]
 
 

@@ -58,7 +58,7 @@ class SphericalKMeans(OneBlock):
             atoms, objective = improve(atoms, vectors)
             self.explained[iteration] = objective / total
         self.atoms.copy_(atoms)
-        self.fill_block(atoms @ self.whitener, self.mean)
+        self.fill_block(atoms @ self.whitener if self.whitens else atoms, self.mean)
 
     def whitened(self, vectors: Tensor) -> Tensor:
         return (vectors - self.mean) @ self.whitener.T if self.whitens else vectors

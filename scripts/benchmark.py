@@ -31,6 +31,7 @@ import json
 import sys
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -102,8 +103,9 @@ def prepare_study(row: str, options: argparse.Namespace, scratch: Path) -> Study
         finetune,
         options.seeds,
         options.candidates or CANDIDATES[name],
-        **({"folds": FOLDS, "budgets": [FOLD_LABELS]} if cross_validated else {}),
     )
+    if cross_validated:
+        study = replace(study, folds=FOLDS, budgets=[FOLD_LABELS])
     studies.write_data(study, options.table, options.target)
     return study
 

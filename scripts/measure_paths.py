@@ -98,7 +98,7 @@ def loading(inputs: Inputs, timer: Timer, options: argparse.Namespace) -> Iterat
 
 def using(inputs: Inputs, timer: Timer, _: argparse.Namespace) -> Iterator[Line]:
     for name, keys in inputs.training_keys().items():
-        _, model = timer.run("family=dae", *keys, *BRIEFLY)
+        model = timer.run("family=dae", *keys, *BRIEFLY)[1]
         outs = {"predict": "out.csv", "embed": "out.npy", "outliers": "out.csv"}
         outs["reconstruct"] = "out.csv" if "CSV" in name else "images"
         for verb, out in outs.items():

@@ -121,10 +121,11 @@ def test_a_value_that_training_never_saw_is_an_outlier(run):
     assert found["columns"][20:].str.split("; ").str[0].tolist() == ["port"] * 20 + ["errors"] * 20
 
 
-def test_the_runs_labels_are_never_replaced(command):
+@pytest.mark.parametrize("key", ["target", "label_file"])
+def test_the_runs_labels_are_never_replaced(key, command):
     np.save("x.npy", BYTES[:40])
     np.save("labels.npy", np.arange(40) % 2)
-    folder = command("run", "data.path=x.npy", "data.target=labels.npy", *TINY).folder
+    folder = command("run", "data.path=x.npy", f"data.{key}=labels.npy", *TINY).folder
     assert command("embed", f"model={folder}", "data.path=x.npy", out="labels.npy").status == 2
     assert np.load("labels.npy").shape == (40,)
 
@@ -169,13 +170,14 @@ def test_the_pretrained_codes_after_init_are_the_earlier_runs(run, command):
     assert not np.allclose(model.embed("t.csv"), earlier)
 
 
-def test_a_model_works_whatever_torchs_default_type(run):
+def test_a_model_works_whatever_state_torch_is_in(run):
     new, expected = orders(20, seed=1), pretrain.load(run).predict(orders(20, seed=1))
     torch.set_default_dtype(torch.float64)
     try:
         model = pretrain.load(run)
-        pd.testing.assert_frame_equal(model.predict(new), expected)
-        assert len(model.outliers(new)) == len(model.reconstruct(new)) == 20
+        with torch.autocast("cpu"):
+            pd.testing.assert_frame_equal(model.predict(new), expected)
+            assert len(model.outliers(new)) == len(model.reconstruct(new)) == 20
     finally:
         torch.set_default_dtype(torch.float32)
 

@@ -84,7 +84,7 @@ def test_sizes_are_checked_against_the_weights_before_anything_is_built(name, ch
 def test_nothing_in_a_folder_is_interpolated(run, monkeypatch):
     monkeypatch.setenv("SECRET", "hidden")
     folder = edited(run, "config.yaml", lambda c: c["data"].update(path="/${oc.env:SECRET}.csv"))
-    assert pretrain.load(folder).run.data_paths == [Path("/${oc.env:SECRET}.csv")]
+    assert Path("/${oc.env:SECRET}.csv") in pretrain.load(folder).run.data_paths
 
 
 def test_yaml_aliases_are_refused(run):

@@ -1,6 +1,7 @@
 """The commands that use a saved run: read the input, ask the model, write the answer."""
 
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ FORMATS = (*TABLES, *ARRAYS)
 # Beside an array of a folder's images, the file that holds their names.
 NAMES_SUFFIX = ".files.csv"
 
-Result = pd.DataFrame | np.ndarray
+Result: TypeAlias = pd.DataFrame | np.ndarray
 
 
 def use(command: str, config: UseConfig) -> None:

@@ -1,6 +1,7 @@
 """Computing a result a chunk of rows at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -8,14 +9,21 @@ import torch
 from pretrain.data.rows import Rows
 
 
-@torch.no_grad()
+@contextmanager
+def evaluating(device: torch.device) -> Iterator[None]:
+    """Without gradients and in full precision, whatever the caller has switched on."""
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
 def collect(rows: Rows, convert: Callable[[np.ndarray], np.ndarray] = np.asarray) -> np.ndarray:
     """All rows as one array. Unlike a concatenation, this never holds the result twice."""
     whole, start = np.empty(0), 0
-    for chunk in rows.chunks():
-        part = convert(chunk.cpu().numpy())
-        if start == 0:
-            whole = np.empty((len(rows), *part.shape[1:]), part.dtype)
-        whole[start : start + len(part)] = part
-        start += len(part)
+    with evaluating(rows.device):
+        for chunk in rows.chunks():
+            part = convert(chunk.cpu().numpy())
+            if start == 0:
+                whole = np.empty((len(rows), *part.shape[1:]), part.dtype)
+            whole[start : start + len(part)] = part
+            start += len(part)
     return whole

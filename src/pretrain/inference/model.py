@@ -19,7 +19,7 @@ from pretrain.data.readers.table import Table
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 from pretrain.inference import labelling, scale, tables
-from pretrain.inference.chunks import collect
+from pretrain.inference.chunks import collect, evaluating
 from pretrain.inference.outliers import score_outliers
 from pretrain.inference.saved_run import SavedRun
 from pretrain.seeding import seeded
@@ -164,7 +164,7 @@ class Model:
         """
         self.run.require_own_values("sample")
         family, inputs = self.run.pretrained.data_family, self.preprocessing
-        with seeded(seed, "sample"), torch.no_grad():
+        with seeded(seed, "sample"), evaluating(self.device):
             parts = torch.arange(count).split(SAMPLED_AT_ONCE)
             drawn = torch.cat([family.sample(len(part)) for part in parts])
         values = inputs.invert(drawn).cpu().numpy()

@@ -8,7 +8,7 @@ from pretrain.data.kinds.table import TableInputs
 from pretrain.data.readers.sources import Source
 from pretrain.data.rows import Rows
 from pretrain.families.base import Family
-from pretrain.inference.chunks import collect
+from pretrain.inference.chunks import collect, evaluating
 from pretrain.inference.saved_run import SavedRun
 from pretrain.inference.tables import as_table
 from pretrain.training.outliers import outlier_scores, percentiles
@@ -21,7 +21,8 @@ def score_outliers(run: SavedRun, source: Source, rows: Rows) -> dict[str, np.nd
     model, reference, table = run.pretrained, run.reference, as_table(run.preprocessing)
     blamed = None
     if table and model.data_family.finds_outliers:
-        scores, blamed = _score_and_blame(model.data_family, rows, table)
+        with evaluating(rows.device):
+            scores, blamed = _score_and_blame(model.data_family, rows, table)
     else:
         scores = collect(rows.map(lambda x: outlier_scores(model, reference["codes"], x)))
 
@@ -40,7 +41,6 @@ def score_outliers(run: SavedRun, source: Source, rows: Rows) -> dict[str, np.nd
     return columns
 
 
-@torch.no_grad()
 def _score_and_blame(
     family: Family, rows: Rows, inputs: TableInputs
 ) -> tuple[np.ndarray, list[list[str]]]:

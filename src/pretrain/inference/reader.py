@@ -94,8 +94,8 @@ def _read_config(folder: Path) -> tuple[ModelConfig, list[Path]]:
     with _reading(folder / files.CONFIG) as path:
         values = from_yaml(path)
         config = ModelConfig.parse({key: values[key] for key in ModelConfig.model_fields})
-        named = [Path(str(values["data"][key])) for key in ("path", "test_path", "target")]
-    # A target is a file only if it was saved as an absolute path.
+        named = [Path(value) for value in dict(values["data"]).values() if isinstance(value, str)]
+    # Whichever key names a file, it was saved as an absolute path.
     return config, [path for path in named if path.is_absolute()]
 
 

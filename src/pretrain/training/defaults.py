@@ -1,7 +1,7 @@
 """What each `auto` stands for. The rules see the kind and the size of the data, never its name."""
 
 import math
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from pretrain.config.run import RunConfig
 from pretrain.config.stages import Candidate, FinetuneConfig, ProbeConfig, StageConfig
@@ -16,15 +16,24 @@ Settings = TypeVar("Settings", bound=StageConfig)
 # lr · weight_decay · steps: how often a weight is forgotten over a stage at the peak rate.
 DECAY_LIFETIMES = 8
 MAX_DECAY_PER_STEP = 0.02
-# Of fine-tuning. A table trains several networks, whose average makes up for shorter training.
-EFFORT, TABLE_EFFORT = 45.0, 30.0
-DROPOUT = 0.3
-LABEL_SMOOTHING = 0.1
 NOISE_SAMPLE_ROWS = 200
 MANY_INPUTS = 2000
 # The probe takes up to this many views of each row, while they come to at most this many in all.
 PROBE_VIEWS = 8
 PROBE_VIEWS_IN_ALL = 8192
+
+
+class Recipe(NamedTuple):
+    """What the `auto`s of fine-tuning stand for with one kind of data or network."""
+
+    effort: float = 45.0
+    dropout: float = 0.3
+    label_smoothing: float = 0.1
+
+
+# The average of several networks makes up for shorter training.
+TABLE_RECIPE = Recipe(effort=30.0)
+RESNET_RECIPE = Recipe(effort=110.0, dropout=0.0, label_smoothing=0.2)
 
 
 def default_stage(name: str, settings: Settings, rows: int, inputs: Inputs) -> Settings:
@@ -52,6 +61,13 @@ def default_probe(config: RunConfig, labels: int) -> ProbeConfig:
     return config.probe.but(views=views) if config.probe.views == "auto" else config.probe
 
 
+def default_calibrate(config: RunConfig, data: Dataset) -> bool:
+    """Numbers have no probabilities, a probe calibrates itself, and resnets are slow to repeat."""
+    if data.classes is None or config.supervised_stage == "probe":
+        return False
+    return config.net.block != "resnet"
+
+
 def default_finetune(config: RunConfig, data: Dataset, labels: int) -> FinetuneConfig:
     """`labels` is how many rows are fitted."""
     asked, inputs = config.finetune, data.preprocessing
@@ -62,12 +78,15 @@ def default_finetune(config: RunConfig, data: Dataset, labels: int) -> FinetuneC
         raise UserError("words cannot take Gaussian noise; set finetune.input_noise=0")
     # Frozen or absent blocks ask for a linear model on their codes, and get no more than that.
     adapts = table and not asked.freeze and config.net.block != "identity"
-    settings = asked.fill(effort=TABLE_EFFORT if table else EFFORT, shortcut=adapts)
+    recipe = TABLE_RECIPE if table else Recipe()
+    if config.net.block == "resnet":
+        recipe = RESNET_RECIPE
+    settings = asked.fill(effort=recipe.effort, shortcut=adapts)
     averages = adapts if asked.candidates == "auto" else bool(asked.candidates)
     settings = default_stage("finetune", settings, labels, inputs).fill(
-        dropout=DROPOUT,
+        dropout=recipe.dropout,
         input_noise=_input_noise(config, data, labels),
-        label_smoothing=_label_smoothing(config, data),
+        label_smoothing=_label_smoothing(config, data, recipe.label_smoothing),
         encoder_lr=_encoder_lr(config, labels, table, averages),
     )
     candidates = _candidates(asked, settings) if adapts else []
@@ -114,13 +133,13 @@ def _input_noise(config: RunConfig, data: Dataset, labels: int) -> float:
     return 0.0
 
 
-def _label_smoothing(config: RunConfig, data: Dataset) -> float:
+def _label_smoothing(config: RunConfig, data: Dataset, usual: float) -> float:
     """Less where a class is rare, so that it adds at most a fifth to that class's probability."""
     if data.classes is None:
-        return LABEL_SMOOTHING
+        return usual
     counts = data.labelled(config.labels, config.seed).targets.long().bincount()
     rarest = counts[counts > 0].min().item() / counts.sum().item()
-    return min(LABEL_SMOOTHING, _rounded(0.2 * len(data.classes) * rarest, digits=1))
+    return min(usual, _rounded(0.2 * len(data.classes) * rarest, digits=1))
 
 
 def _encoder_lr(config: RunConfig, labels: int, table: bool, averages: bool) -> float:

@@ -170,7 +170,7 @@ def _train_on_labels(pairs: Sequence[tuple[Run, Fit]]) -> None:
     for (run, result), trained in zip(pairs, supervised, strict=True):
         plan, final = run.plan, trained.own.models[0]
         result.network, result.task, result.validation = trained.finish()
-        result.stages = final.records = [*result.stages, *trained.records()]
+        result.stages = final.records = [*result.stages, *trained.own.records]
         if plan.supervised_stage == "joint" or not (plan.pretraining_stages or plan.init):
             result.pretrained = final
 

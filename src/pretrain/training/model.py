@@ -32,10 +32,6 @@ class StageRecord:
     cached: bool = False
 
     @property
-    def place(self) -> StageId:
-        return self.stage_id
-
-    @property
     def steps(self) -> int:
         return int(self.curve[-1]["step"]) if self.curve else 0
 

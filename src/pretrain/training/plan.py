@@ -13,9 +13,13 @@ from pretrain.families.base import Family
 from pretrain.nets.stack import Stack
 from pretrain.plugins import locate
 from pretrain.training import hardware
-from pretrain.training.defaults import default_finetune, default_probe, default_stage
+from pretrain.training.defaults import (
+    default_calibrate,
+    default_finetune,
+    default_probe,
+    default_stage,
+)
 from pretrain.training.job import count_steps
-from pretrain.training.limits import BYTES_PER_PARAMETER as BYTES_PER_PARAMETER
 from pretrain.training.limits import check_candidates, check_network, check_probe
 from pretrain.training.model import meta_model
 from pretrain.training.stage_id import StageId
@@ -161,9 +165,7 @@ def _resolve_supervised(config: RunConfig, data: Dataset, stack: Stack) -> RunCo
     _check_labels(config, data)
     settings, labels = config.finetune, supervised_rows(config, data)
     if settings.calibrate == "auto":
-        # Numbers have no probabilities, and the probe fits its own temperature.
-        calibrate = data.classes is not None and config.supervised_stage != "probe"
-        settings = settings.but(calibrate=calibrate)
+        settings = settings.but(calibrate=default_calibrate(config, data))
     if "probe" in config.stages:
         config = config.but(probe=default_probe(config, labels))
         check_probe(config, labels, stack)
@@ -189,9 +191,11 @@ def _check_labels(config: RunConfig, data: Dataset) -> None:
             f"labels={budget} is more than the {data.label_count} labelled training rows; "
             "use fewer, or labels=all"
         )
-    least, reason = (
-        (len(data.classes), "the number of classes") if data.classes else (2, "the minimum")
-    )
+    least, reason = 2, "the minimum"
+    if data.classes:
+        # A fold's training rows lack any class whose only row it scores.
+        targets = data.train.targets
+        least, reason = len(targets[~targets.isnan()].unique()), "the number of classes"
     if budget < least:
         raise UserError(f"labels={budget} is below {reason}; use at least {least}")
     if fitted < least:

@@ -21,6 +21,7 @@ from pretrain.training.network import Network
 from pretrain.training.plan import Plan
 from pretrain.training.tasks import Classification, Task
 
+# Each is a little over twice the one before.
 STRENGTHS = np.geomspace(1e-4, 1e3, 22).tolist()
 # Views that are encoded at once. The first such part also chooses the strength and the scaling.
 PART_SIZE = 2048
@@ -53,6 +54,9 @@ def probe(
     strengths = STRENGTHS if plan.probe.strength == "auto" else [plan.probe.strength]
     left_out = leave_one_out(design(first), targets[: len(first)], sample.units, strengths)
     best = int((left_out - targets[: len(first)]).square().sum((1, 2)).argmin())
+    if isinstance(task, Classification):
+        # Squared error rewards shrinking the scores, which only blurs classes, so take a fifth.
+        best = max(0, best - 2)
     solution = ridge(map(design, chain([first], parts)), targets, strengths[best])
 
     weight = solution[:-1].T * scale

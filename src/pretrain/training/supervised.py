@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 
@@ -92,11 +91,6 @@ class SupervisedRun:
         """Only `joint` trains the family further, so otherwise the copies share it."""
         shared = [] if self.plan.stages[-1] == "joint" else self.model.families.values()
         return copy.deepcopy(self.model, {id(family): family for family in shared})
-
-    def records(self) -> list[StageRecord]:
-        """The run's supervised stages, with the time of its side models added."""
-        stages = zip(self.own.records, *(side.records for side in self.sides), strict=True)
-        return [replace(each[0], seconds=sum(r.seconds for r in each)) for each in stages]
 
     def finish(self) -> tuple[Predictor, Task, Validation | None]:
         """The trained predictor, its task with any temperature, and any held-out outputs."""

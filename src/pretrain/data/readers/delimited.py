@@ -50,6 +50,9 @@ def read_delimited(content: bytes, origin: str, reading: Reading, default: str =
     below = [row for row in head[start:] if any(map(str.strip, row))]
     if not below:
         raise UserError(f"{origin} has no rows under its header")
+    if header and header[0] == "#" and len(header) == len(below[0]) + 1:
+        # NumPy writes a header as a comment, and between spaces its mark is a cell of its own.
+        header = header[1:]
     width = _width(header, below)
     above = itertools.islice(_lines(content), line_counts[start])
     body = content[sum(len(line.encode()) for line in above) :]

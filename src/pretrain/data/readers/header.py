@@ -1,7 +1,6 @@
 """Finding a table's header among titles and blank rows, and its rows under the header."""
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pretrain.config.data import Reading
-from pretrain.data.readers import cells
+from pretrain.data.readers.first_rows import STARTS_AS_NUMBER, check_first_rows
 from pretrain.data.readers.table import Table
 from pretrain.data.readers.vectors import expand_vectors
 from pretrain.errors import UserError
@@ -18,10 +17,6 @@ from pretrain.errors import UserError
 # The header is looked for in this many rows, or in fewer if they hold this many cells.
 HEAD_ROWS = 60
 HEAD_CELLS = 20_000
-# Whether a row holds names, values or units is judged from this many columns and rows.
-SAMPLE_COLUMNS = 50
-SAMPLE_ROWS = 1000
-_STARTS_AS_NUMBER = re.compile(r"[-+($€£¥]*[.,]?\d")
 _TOTAL = r"(?i)^\s*(grand )?(totals?|sum):?\s*$"
 
 
@@ -53,7 +48,7 @@ def find_header(rows: Sequence[Sequence[str]], origin: str, named: bool = True) 
     ends = {k: next(c for c in reversed(range(len(rows[k]))) if rows[k][c].strip()) for k in filled}
     edge = Counter(ends[k] for k in filled if len(filled[k]) == fullest).most_common(1)[0][0]
     spanning = [k for k in filled if ends[k] >= edge or 2 * len(filled[k]) > fullest]
-    all_words = {k: not any(map(_STARTS_AS_NUMBER.match, filled[k])) for k in spanning}
+    all_words = {k: not any(map(STARTS_AS_NUMBER.match, filled[k])) for k in spanning}
     for this, following in itertools.pairwise(spanning):
         poorer = len(filled[this]) < len(filled[following]) or not all_words[this]
         numbers_below = not all(all_words[k] for k in spanning if k > following)
@@ -87,14 +82,14 @@ def under_header(
         raise UserError(f"{origin} has no rows under its header")
     if skipped.any():
         body = pa.table(body, names).filter(~skipped).columns
-    if header:
-        _check_top(names, body, origin, rows[0] - 1, rows[~skipped][0])
+    first_row = rows[~skipped][0]
+    warnings = check_first_rows(names, body, origin, rows[0] - 1, first_row) if header else []
     totals = pc.match_substring_regex(body[0], _TOTAL).fill_null(False).to_numpy()
     if totals[-1] and totals.sum() == 1:
         raise UserError(f"{origin}, row {rows[~skipped][-1]} holds totals; delete it")
     columns = expand_vectors(zip(names, body, strict=True))
     table = Table(columns, rows[~skipped], origin, reading, delimiter)
-    table.all_rows = rows
+    table.all_rows, table.warnings = rows, warnings
     return table
 
 
@@ -109,50 +104,3 @@ def _rows_equal_to(texts: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> 
         if not equal.any():
             break
     return equal
-
-
-def _check_top(
-    names: list[str], body: Sequence[pa.ChunkedArray], origin: str, header_row: int, first_row: int
-) -> None:
-    sample = [
-        [(cell or "").strip() for cell in column[:SAMPLE_ROWS].to_pylist()]
-        for column in body[:SAMPLE_COLUMNS]
-    ]
-    if _holds_values(names[:SAMPLE_COLUMNS], sample):
-        raise UserError(
-            f"{origin}, row {header_row} holds values, not names; set data.header=false, "
-            "which numbers the columns from 1"
-        )
-    if _starts_with_units(sample):
-        raise UserError(f"{origin}, row {first_row} holds units or more names; delete it")
-
-
-def _numbers(texts: Sequence[str]) -> np.ndarray:
-    return np.fmax(*(cells.to_numbers(texts, decimal) for decimal in cells.DECIMALS))
-
-
-def _holds_values(header: list[str], columns: list[list[str]]) -> bool:
-    numbers = _numbers(header)
-    steps = np.diff(numbers[np.isfinite(numbers)])
-    # Positions, years or wavelengths make a header of numbers too, but an ordered one.
-    ordered = len(steps) > 6 and abs(np.sign(steps).sum()) == len(steps)
-    if len(steps) and ((steps == 1).all() or ordered):
-        return False
-    recurs = [bool(name) and name in column for name, column in zip(header, columns, strict=True)]
-    return bool(2 * (np.isfinite(numbers) | recurs).sum() > len(header))
-
-
-def _starts_with_units(columns: list[list[str]]) -> bool:
-    """Whether the columns of numbers start with no number, and one with a word of their own."""
-    found = False
-    for column in columns:
-        is_number = np.isfinite(_numbers(column[:20]))
-        is_gap = cells.are_gaps(column[:20])
-        if is_number[1:].sum() < 2 or not (is_number | is_gap)[1:].all():
-            continue
-        if is_number[0]:
-            return False
-        # A dash is how people write that there is no unit.
-        is_word = column[0] == "-" or not (is_gap[0] or _STARTS_AS_NUMBER.match(column[0]))
-        found |= is_word and column.count(column[0]) == 1
-    return found

@@ -106,3 +106,8 @@ def test_a_public_text_model_pairs_sentences_of_one_meaning():
     texts = ["A puppy barks.", "Shares fell sharply today.", "The dog is loud", "stocks drop"]
     name = "sentence-transformers/all-MiniLM-L6-v2"
     assert public_features(name, texts, {"text": "text"}) == [2, 3, 0, 1]
+
+    source = as_source(["one two", "one two three", "one two three four"])
+    config = configure().data.but(backbone=name, max_tokens=5)
+    fit_inputs(source, config, {"text": "text"}, np.arange(3)).values(source)
+    assert "1 of 3 rows were cut" in source.notes[-1]

@@ -15,6 +15,7 @@ from pretrain.data.near_duplicates import near_duplicates
 from pretrain.data.readers.image_folders import describe_files
 from pretrain.data.readers.sources import as_source
 from pretrain.errors import UserError
+from pretrain.inference.writers import write_images
 
 RNG = np.random.default_rng(0)
 PIXELS = RNG.integers(0, 256, (40, 20, 30, 3), dtype=np.uint8)
@@ -217,3 +218,14 @@ def test_copies_saved_again_stay_together_and_similar_images_do_not(digits):
         assert set(np.bincount(split.ids // 3)) == {0, 3}
     distinct = as_source(digits.train.rows.tensor())
     assert len(set(near_duplicates([distinct]))) > 0.995 * len(distinct)
+
+
+@pytest.mark.parametrize(("dtype", "low"), [("uint16", 0), ("int16", -1000)])
+def test_deep_images_that_are_written_back_read_the_same(dtype, low):
+    Path("deep").mkdir()
+    pixels = np.random.default_rng(0).integers(low, 1000, (3, 8, 8)).astype(dtype)
+    for k, image in enumerate(pixels):
+        tifffile.imwrite(f"deep/{k}.tif", image)
+    source = as_source("deep")
+    write_images(Path("again"), source.in_own_form(source.inputs), source.files)
+    np.testing.assert_array_equal(as_source("again", like=source.form).inputs[:, 0], pixels)

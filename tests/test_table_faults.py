@@ -145,7 +145,7 @@ def test_measurements_that_resemble_ids_stay_inputs():
 def test_an_id_that_cannot_be_kept_on_one_side_is_a_warning():
     corpus = read(noise(store_id=range(12), day=np.arange(ROWS) // 12), time="day")
     assert len(corpus.holdout().train.ids) == 192
-    assert "data.group=store_id" in corpus.warnings[0]
+    assert "data.group=store_id" in corpus.holdout().warnings[0]
 
 
 def test_speakers_stay_together_however_many_classes_but_an_id_of_the_class_does_not():
@@ -408,3 +408,92 @@ def test_the_quartiles_are_numpys(seed):
     low, median, high = np.nanquantile(x, [0.25, 0.5, 0.75], axis=0)
     found = fit_scaling(x)
     assert (found["median"], found["scale"]) == (median.tolist(), ((high - low) / 1.349).tolist())
+
+
+@pytest.mark.parametrize("names", [[2000, 2005], [850, 450], [0, 1]])
+def test_a_header_of_numbers_beside_a_word_is_a_header(names):
+    corpus = read(noise().rename(columns=dict(zip("ab", names, strict=True))))
+    assert (len(corpus), list(corpus.columns.inputs)) == (ROWS, list(map(str, names)))
+    assert not corpus.warnings
+
+
+def test_a_header_of_ordered_numbers_is_in_doubt_only_if_it_looks_like_the_rows():
+    ratings = pd.DataFrame(np.random.default_rng(0).integers(1, 6, (ROWS, 3)), columns=[1, 2, 3])
+    assert "data.header=false" in read(ratings, target=None).warnings[0]
+    assert not read(ratings / 2, target=None).warnings
+    assert not read(ratings.set_axis([450, 550, 650], axis=1), target=None).warnings
+    with pytest.raises(UserError, match="holds values, not names"):
+        read(ratings.set_axis([1, 3, 4], axis=1), target=None)
+
+
+def test_numpys_commented_header_names_the_columns():
+    np.savetxt("t.txt", noise(y=[0, 1]), header="a b y")
+    assert list(read("t.txt").columns.inputs) == ["a", "b"]
+
+
+def test_minus_one_among_words_is_a_warning():
+    assert "data.unlabelled=-1" in read(noise(y=["cat", "dog", "-1"])).warnings[0]
+
+
+def test_a_repeated_minus_99_is_asked_about_beside_a_wide_range():
+    with pytest.raises(UserError, match=r"data\.missing=-99\.9 "):
+        read(noise(temperature=[-99.9, -20, -4.5, 11, 38]))
+
+
+@pytest.mark.parametrize(
+    ("name", "ids", "shared"),
+    [
+        ("patient_id", np.r_[0:200, 190:230], 10),
+        ("patient_id", np.arange(ROWS) // 5, 0),
+        ("id", np.r_[1:201, 1:41], 0),
+    ],
+)
+def test_fixed_test_rows_with_the_id_of_a_training_row_are_counted(name, ids, shared):
+    frame = noise(y=["ill", "well"], **{name: ids})
+    frame[200:].to_csv("test.csv", index=False)
+    warnings = read(frame[:200], test_path=Path("test.csv")).holdout().warnings
+    expected = [f"{shared} of 40 test rows have the {name} of a training row"] if shared else []
+    assert [warning.split(",")[0] for warning in warnings] == expected
+
+
+def test_a_spreadsheets_day_number_is_refused_as_a_date():
+    corpus = read(noise(day=["2020-01-01", "2020-03-01"]))
+    with pytest.raises(UserError, match="'43831' is a number where a date is needed"):
+        predicted_values(corpus, "a,b,day\n1,1,43831\n")
+
+
+@pytest.mark.parametrize(
+    ("labelled", "unlabelled", "shared"),
+    [
+        ([1.5, 2.5], [1.5, 2.5, np.nan], True),
+        ([1.5, 2.5], [np.nan], False),
+        ([1.5, 2.5], [0], False),
+        ([1.5, 2.5, np.nan], [1.5, 2.5], False),
+        (["red", "blue"], ["red", "blue", "grey"], True),
+        (["red", "blue"], ["grey", "green"], False),
+        (["red", "blue"], ["grey", *[""] * 40], False),
+    ],
+)
+def test_folds_share_the_unlabelled_rows_only_if_they_cover_the_others(
+    labelled, unlabelled, shared
+):
+    frame = noise(y=["ill", "well"] * 15 + [""] * 210)
+    frame["c"] = [*np.resize(labelled, 30), *np.resize(unlabelled, 210)]
+    assert (read(frame).folds(2, 0)[0].shared_pool is not None) == shared
+
+
+@pytest.mark.parametrize(("start", "shared"), [("the dog", True), ("το σκυλί", False)])
+def test_folds_learn_their_own_vocabulary_for_another_script(start, shared):
+    texts = [f"{start} sat {k}" for k in range(30)]
+    texts += [f"the dog sat {'down ' * (k % 50)}{k}" for k in range(30, ROWS)]
+    frame = pd.DataFrame({"text": texts, "y": ["ill", "well"] * 15 + [""] * 210})
+    assert (read(frame).folds(2, 0)[0].shared_pool is not None) == shared
+
+
+def test_a_signal_keeps_its_mark_for_a_gap():
+    x = np.random.default_rng(0).normal(size=(40, 8))
+    x[::4, 3] = -999
+    data = read((x, np.arange(40) % 2), kind="signal", missing=["-999"]).holdout()
+    inputs = parse_inputs(data.preprocessing.model_dump())
+    assert abs(inputs.offset[0]) < 0.2
+    assert np.isnan(inputs.values(inputs.read(x))[::4, 0, 3]).all()

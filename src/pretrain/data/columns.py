@@ -12,8 +12,7 @@ from pretrain.config.data import DataConfig
 from pretrain.data.identifiers import MIN_IDS, is_named_as_id, numbers_are_ids
 from pretrain.data.readers import cells
 from pretrain.data.readers.dates import are_dates
-from pretrain.data.readers.table import Table
-from pretrain.data.readers.table import some as some
+from pretrain.data.readers.table import Table, some
 from pretrain.errors import UserError
 
 Kind = Literal["numeric", "date", "categorical", "text"]

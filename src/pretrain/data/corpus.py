@@ -14,10 +14,12 @@ from pretrain.data.columns import Columns
 from pretrain.data.dataset import Dataset, SharedPool, Split
 from pretrain.data.holdout import Splitter
 from pretrain.data.kinds import Inputs, fit_inputs
+from pretrain.data.kinds.base import sample_for_fitting
 from pretrain.data.kinds.table import TableInputs
 from pretrain.data.readers.sources import Source
-from pretrain.data.readers.table import Table, some
+from pretrain.data.readers.table import Table
 from pretrain.data.rows import Rows
+from pretrain.data.split_checks import check_shared_ids, check_test_classes
 from pretrain.digests import digest_of
 from pretrain.errors import UserError
 
@@ -26,6 +28,8 @@ MAX_STORED_BYTES = 2**28
 # Folds pretrain on the unlabelled rows alone if there are this many, and this many for each label.
 MIN_POOL_ROWS = 200
 MIN_POOL_ROWS_PER_LABEL = 2
+# Preprocessing fitted on those rows may fail to represent at most this share of the labelled ones.
+MAX_MISSED_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -108,7 +112,7 @@ class Corpus:
         """
         splitter = self._splitter()
         train, test = splitter.split(np.arange(len(self)), "test", self._given_test)
-        warnings = self.warnings + self._check_test_classes(train, test)
+        warnings = self.warnings + self._check_split(train, test)
         if tuning:
             train, test = self._splitter(tuning, splitter.notes).split(train, "validation")
         data = self._dataset(train, test, self._encode(train), splitter.notes)
@@ -159,20 +163,14 @@ class Corpus:
             [] if notes is None else notes,
         )
 
-    def _check_test_classes(self, train: np.ndarray, test: np.ndarray) -> list[str]:
-        """A warning of classes that only the test rows have. Raises if that is all of them."""
-        tested = np.unique(self.targets[test])
-        tested = tested[~np.isnan(tested)]
-        unknown = np.setdiff1d(tested, self.targets[train])
-        if not self.classes or not len(unknown):
-            return []
-        names = some([self.classes[int(number)] for number in unknown])
-        if len(unknown) == len(tested):
-            raise UserError(
-                f"no training row has any of the test rows' labels ({names}); "
-                "spell them alike, and check data.target"
-            )
-        return [f"no training row has the label {names}, so those test rows all count as errors"]
+    def _check_split(self, train: np.ndarray, test: np.ndarray) -> list[str]:
+        warnings = []
+        if self.fixed_test:
+            tables = [source.annotations for source in self.sources]
+            warnings += check_shared_ids(tables, self.columns.codes, train, test)
+        if self.classes:
+            warnings += check_test_classes(self.classes, self.targets[train], self.targets[test])
+        return warnings
 
     def _fold(self, train: np.ndarray, test: np.ndarray, notes: list[str]) -> Dataset:
         if self._shared is None:
@@ -182,14 +180,23 @@ class Corpus:
 
     @cached_property
     def _shared(self) -> tuple[Encoded, SharedPool] | None:
-        """The unlabelled rows that no fold scores, if they are enough to pretrain on."""
-        labelled_units = self.units[~np.isnan(self.targets)]
-        ids = np.flatnonzero(~np.isin(self.units, labelled_units))
+        """The unlabelled rows that no fold scores, if they can stand for all the rows."""
+        labelled = np.flatnonzero(~np.isnan(self.targets))
+        ids = np.flatnonzero(~np.isin(self.units, self.units[labelled]))
         enough = max(MIN_POOL_ROWS, MIN_POOL_ROWS_PER_LABEL * self.label_count)
         if not self.label_count or len(ids) < enough:
             return None
         encoded = self._encode(ids)
+        if not self.inherited and self._missed(encoded, ids, labelled) > MAX_MISSED_SHARE:
+            return None
         return encoded, SharedPool(self._split(ids, encoded).rows, ids)
+
+    def _missed(self, encoded: Encoded, pool: np.ndarray, others: np.ndarray) -> float:
+        """The share of the rows `others` that preprocessing fitted on `pool` cannot represent."""
+        inputs, values = encoded.preprocessing, Rows(encoded.values[0])
+        samples = [sample_for_fitting(values.select(torch.from_numpy(k))) for k in (pool, others)]
+        unseen = [rows[others].mean() for rows in inputs.unfamiliar(self.sources[0]).values()]
+        return max([inputs.misses(*samples), *unseen])
 
     def _encode(self, pool: np.ndarray) -> Encoded:
         preprocessing = self.inherited.preprocessing if self.inherited else self._fit(pool)

@@ -9,18 +9,23 @@ MIN_IDS = 10
 # A column that counts rows has at least this many values for each row: a restart, or two visits.
 MIN_COUNTED_SHARE = 0.4
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_]|^(sample|record|case|row)id$"
+    r"(?i:(^|[\W_])(id|uid|uuid|guid|mrn)$|^id[\W_]|^(sample|record|case|row)id$"
+    r"|^(sample|record|case|serial|account)[\W_]?(code[\W_]?)?number$"
     r"|^(patient|subject|participant|respondent|person|customer|user)[\W_]?(id|no|nr|number|code)?$)"
     r"|[a-z]I[Dd]$"
 )
 # What pandas and R call the row numbers that they save.
 _SAVED_INDEX = re.compile(r"column 1|Unnamed: 0(\.\d+)?|index|level_0|rownames|\.\.\.1")
 # Measurements have such names too, as in heat_index.
-_POSSIBLE_ID_NAME = re.compile(r"(?i)(^|[\W_])(index|key|no|nr|row)\.?$")
+_POSSIBLE_ID_NAME = re.compile(r"(?i)(^|[\W_])(index|key|no|nr|pid|row)\.?$")
 
 
 def is_named_as_id(name: str) -> bool:
-    return bool(_ID_NAME.search(name) or _SAVED_INDEX.fullmatch(name))
+    return bool(_ID_NAME.search(name)) or is_saved_index(name)
+
+
+def is_saved_index(name: str) -> bool:
+    return bool(_SAVED_INDEX.fullmatch(name))
 
 
 def numbers_are_ids(name: str, values: np.ndarray, span: float) -> bool:

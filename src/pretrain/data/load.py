@@ -120,17 +120,22 @@ def _targets(
 
 def _with_ids_together(corpus: Corpus) -> Corpus:
     """With rows that share an id in one unit, or else a warning that they are not."""
+    # Fixed test rows are the user's choice, which an id that we only guess must not undo.
+    if corpus.fixed_test:
+        return corpus
     units, notes, warnings = corpus.units, list(corpus.notes), list(corpus.warnings)
     for name in corpus.columns.codes:
         key = repeated_codes(corpus.sources[0].annotations, name)
         if key is None:
             continue
-        # Fixed test rows are the user's choice, which an id that we only guess must not undo.
-        joined = None if corpus.fixed_test else join_units(units, key)
+        joined = join_units(units, key)
         classify, is_id = corpus.classes is not None, is_named_as_id(name)
-        if joined is not None and can_be_split(joined, corpus.targets, classify, is_id):
+        if can_be_split(joined, corpus.targets, classify, is_id):
             units = joined
-            notes.append(f"rows with the same {name} stay on one side of the split")
+            notes.append(
+                f"rows with the same {name} stay on one side of the split; "
+                f"if it is a category, set data.categorical={name}"
+            )
         elif is_id:
             warnings.append(
                 f"rows with the same {name} may fall on both sides of the split; to keep them "

@@ -92,9 +92,10 @@ def _stands_apart(column: np.ndarray, code: float) -> bool:
     margin = 0.03 * abs(code) if nines else 0
     rest = np.unique(column[np.abs(column - code) > margin])
     distance = np.abs(rest - code).min(initial=np.inf)
-    if nines and code <= -999:
-        return bool(len(rest) > 1 and distance > -code / 2)
     repeated = len(rest) > 2 and (column == code).sum() > 2
+    if nines and code < 0:
+        # Few real values are -99 or -999, so less evidence will do.
+        return bool(len(rest) > 1 and (repeated or code <= -999) and distance > -code / 2)
     return bool(repeated and distance > SENTINEL_DISTANCE * (rest[-1] - rest[0]))
 
 

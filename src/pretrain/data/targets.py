@@ -17,7 +17,7 @@ from pretrain.errors import UserError
 # Whole numbers with more values than this are plainly a quantity.
 MAX_DOUBTFUL_VALUES = 100
 _PADDED_CODE = re.compile(r"0\d+")
-_USUAL_GAPS = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
+_USUAL_GAPS = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "-1")
 
 
 class Targets(NamedTuple):
@@ -58,7 +58,7 @@ def read_targets(tables: Sequence[Table], name: str, config: DataConfig) -> Targ
         parts = [_values(table, name, rows) for table, rows in zip(tables, given, strict=True)]
         return Targets(np.concatenate(parts), None, warnings)
     values, classes = _classes(tables, name, given)
-    return Targets(values, classes, warnings + _check_classes(name, classes, config))
+    return Targets(values, classes, warnings + _check_classes(name, classes, numeric, config))
 
 
 def has_label(table: Table, name: str, mark: str | None, numeric: bool | None = None) -> np.ndarray:
@@ -165,7 +165,7 @@ def _key(label: str, number: float) -> str:
     return str(int(number)) if whole else class_key(label)
 
 
-def _check_classes(name: str, classes: list[str], config: DataConfig) -> list[str]:
+def _check_classes(name: str, classes: list[str], numeric: bool, config: DataConfig) -> list[str]:
     """Warnings of classes that may be none. Raises if two may be one, spelled differently."""
     warnings = []
     by_case = defaultdict(list)
@@ -178,7 +178,7 @@ def _check_classes(name: str, classes: list[str], config: DataConfig) -> list[st
                 f"{problem}; spell them alike, or set data.task=classification to keep them apart"
             )
         warnings.append(f"{problem}; they are separate classes")
-    if config.unlabelled is None:
+    if config.unlabelled is None and not numeric:
         warnings += [
             f"{label} in {name} is a class; if it means no label, set data.unlabelled={label}"
             for label in classes

@@ -90,6 +90,11 @@ class TextEncoder:
             means.append((self.model(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1))
         return torch.cat(means).cpu()[order.argsort()]
 
+    def cuts(self, texts: Sequence[str]) -> list[bool]:
+        """Whether each text has more tokens than the model is shown."""
+        tokens = self.tokenizer(list(texts), truncation=True, max_length=self.max_tokens + 1)
+        return [len(ids) > self.max_tokens for ids in tokens["input_ids"]]
+
 
 @contextmanager
 def _loading(folder: Path) -> Iterator[None]:

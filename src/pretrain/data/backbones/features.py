@@ -60,6 +60,13 @@ def extracting(
         extraction.reset(token)
 
 
+class Features(NamedTuple):
+    # (rows, features) as float32.
+    values: np.ndarray
+    # How many rows had more tokens than the backbone is shown.
+    cut: int = 0
+
+
 class Backbone(Section):
     """All that decides a row's features."""
 
@@ -83,8 +90,7 @@ class Backbone(Section):
             check_pixels(self.form.shape, "the saved settings are damaged")
         return self
 
-    def features(self, source: Source) -> np.ndarray:
-        """(rows, features) as float32."""
+    def features(self, source: Source) -> Features:
         from rich.console import Console
         from rich.progress import track
 
@@ -99,7 +105,8 @@ class Backbone(Section):
                 transient=True,
                 disable=not (console.is_terminal or console.is_jupyter),
             )
-            source.derived[key] = np.concatenate([self._cached(rows[part]) for part in chunks])
+            values, cuts = zip(*(self._cached(rows[part]) for part in chunks), strict=True)
+            source.derived[key] = Features(np.concatenate(values), sum(cuts))
         return source.derived[key]
 
     def _rows(self, source: Source) -> Any:
@@ -112,28 +119,29 @@ class Backbone(Section):
         # Files are read again, since the source holds them at a size for small networks.
         return source.originals or pixels
 
-    def _cached(self, rows: Sequence[Any]) -> np.ndarray:
+    def _cached(self, rows: Sequence[Any]) -> Features:
         folder = extraction.get().cache
         if folder is None:
             return self._computed(rows)
         path = folder / (digest_of(self.model_dump_json(), _digest(rows))[:32] + ENDING)
         # A zip file, because its checksum shows damage.
         with suppress(*DAMAGED), path.open("rb") as file:
-            return np.load(file)["features"]
+            saved = np.load(file)
+            return Features(saved["values"], int(saved["cut"]))
         features, packed = self._computed(rows), io.BytesIO()
-        np.savez(packed, features=features)
+        np.savez(packed, values=features.values, cut=features.cut)
         with suppress(OSError):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             write(path, packed.getvalue())
             path.chmod(0o600)
         return features
 
-    def _computed(self, rows: Sequence[Any]) -> np.ndarray:
+    def _computed(self, rows: Sequence[Any]) -> Features:
         encode = _encoder(self.name, self.revision, self.takes, self.size, extraction.get().device)
         if self.takes == "text":
-            return encode(rows).numpy()
+            return Features(encode(rows).numpy(), sum(encode.cuts(rows)))
         batches = (rows[start : start + BATCH_ROWS] for start in range(0, len(rows), BATCH_ROWS))
-        return torch.cat([encode(self._images(batch)) for batch in batches]).numpy()
+        return Features(torch.cat([encode(self._images(batch)) for batch in batches]).numpy())
 
     def _images(self, rows: Any) -> Tensor:
         """From an array or from files, at the model's size and between 0 and 1."""

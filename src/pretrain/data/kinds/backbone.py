@@ -12,8 +12,8 @@ from pretrain.data.backbones import encoders, hub
 from pretrain.data.backbones.features import Backbone, extraction
 from pretrain.data.kinds.image import check_finite
 from pretrain.data.kinds.table import TableInputs
-from pretrain.data.readers.base import Form, Source
-from pretrain.data.readers.image_files import BYTE_WHITE, read_header
+from pretrain.data.readers.base import BYTE_WHITE, Form, Source
+from pretrain.data.readers.image_files import read_header
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 
@@ -34,7 +34,7 @@ class BackboneInputs(TableInputs):
     ) -> Self:
         """Find `config.backbone`, and fit the scaling of its features on the rows `train`."""
         backbone = _choose_backbone(config, source, columns, train)
-        features = Source(source.origin, backbone.features(source), source.annotations)
+        features = Source(source.origin, backbone.features(source).values, source.annotations)
         return cls(**TableInputs.fit(features, {}, train).model_dump(), backbone=backbone)
 
     def values(self, source: Source) -> np.ndarray:
@@ -44,7 +44,13 @@ class BackboneInputs(TableInputs):
             note += f", at {backbone.size} pixels"
         if note not in source.notes:
             source.notes.append(note)
-        return backbone.features(source)
+        values, cut = backbone.features(source)
+        if cut:
+            source.notes.append(
+                f"{source.origin}: {cut:,} of {len(values):,} rows were cut "
+                "(to data.max_tokens, or to the backbone's own limit)"
+            )
+        return values
 
     @property
     def form(self) -> Form:

@@ -103,6 +103,13 @@ class Inputs(Section):
         """By column, which rows hold something that no training row did."""
         return {}
 
+    def misses(self, fitted: Tensor, others: Tensor) -> float:
+        """The share of the rows `others` that would lose something unknown to the rows `fitted`.
+
+        Both are samples of `values`, and `fitted` are among the rows that this was fitted on.
+        """
+        return 0
+
     @property
     def category_sizes(self) -> tuple[int, ...]:
         """The widths of the one-hot groups with which a prepared row ends."""

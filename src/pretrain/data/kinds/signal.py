@@ -6,13 +6,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional as F
 
 from pretrain.config.data import NO_HINTS, HintsConfig
 from pretrain.data.augmentation import DEFAULT_SHIFT, augment_signals
-from pretrain.data.columns import some
 from pretrain.data.kinds.base import (
     MAX_FITTED_VALUES,
     Baseline,
@@ -24,7 +23,7 @@ from pretrain.data.kinds.base import (
 from pretrain.data.readers import cells
 from pretrain.data.readers.arrays import check_signals, shape_text
 from pretrain.data.readers.sources import Source
-from pretrain.data.readers.table import Table
+from pretrain.data.readers.table import Table, some, without_marks
 from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 
@@ -48,6 +47,8 @@ class SignalInputs(Inputs):
     aligned: bool
     # The training file's, which settles what is ambiguous in a later one.
     decimal: cells.Decimal = "point"
+    # The values that `data.missing` named as gaps.
+    missing: list[str] = Field(default_factory=list)
 
     shown_as = "lines"
 
@@ -79,6 +80,7 @@ class SignalInputs(Inputs):
             bounds=(min(-1, x.min().item()), max(1, x.max().item())),
             aligned=_is_aligned(x) or _is_aligned(x.abs()),
             decimal=source.inputs.decimal if isinstance(source.inputs, Table) else "point",
+            missing=source.annotations.missing,
         )
 
     def values(self, source: Source) -> np.ndarray:
@@ -89,6 +91,7 @@ class SignalInputs(Inputs):
                 f"the model takes signals of {shape_text(self.shape)} (channels×steps); "
                 f"{describe(source)}"
             )
+        source.annotations.add_missing(self.missing)
         readings = _readings(source, self.columns)
         if gaps := sum(int((~x.isfinite()).sum()) for x in Rows(readings).chunks()):
             source.notes.append(f"{source.origin}: {gaps:,} gaps are taken as their channel's mean")
@@ -102,7 +105,7 @@ class SignalInputs(Inputs):
 
     def invert(self, x: Tensor) -> Tensor:
         offset, scale = self._statistics(x)
-        return x.double() * scale + offset
+        return x.double().clamp(*self.bounds) * scale + offset
 
     def _statistics(self, x: Tensor) -> Tensor:
         return constant((*self.offset, *self.scale), x.device).view(2, -1, 1)
@@ -145,7 +148,8 @@ def _readings(source: Source, columns: Mapping[str, Any]) -> np.ndarray:
     """(rows, channels, steps). A table's columns are the steps of one channel."""
     if isinstance(source.inputs, Table):
         return np.column_stack([source.inputs.numbers(name) for name in columns])[:, None]
-    return source.inputs
+    missing = source.annotations.missing
+    return without_marks(source.inputs, missing) if missing else source.inputs
 
 
 def _is_aligned(x: Tensor) -> bool:

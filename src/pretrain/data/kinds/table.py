@@ -173,6 +173,14 @@ class TableInputs(Inputs):
                 found[name] = ~known[codes]
         return found
 
+    def misses(self, fitted: Tensor, others: Tensor) -> float:
+        """In the worst column: numbers where `fitted` never vary, or gaps that have no flag."""
+        known, new = (x[:, : len(self.median)].double().numpy() for x in (fitted, others))
+        low, high = np.fmin.reduce(known), np.fmax.reduce(known)
+        has_flag = np.isin(np.arange(len(low)), self.flagged)
+        lost = np.where(np.isnan(new), ~has_flag, ~(low < high) & (new != low))
+        return float(lost.mean(0).max(initial=0))
+
     def _positions(self, table: Table, name: str) -> np.ndarray:
         texts, codes = table.distinct(name)
         return _look_up(texts, self.categories[name])[codes]

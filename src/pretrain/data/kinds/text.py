@@ -122,6 +122,14 @@ class TextInputs(Inputs):
                     cut += 1
         return ids, cut
 
+    def misses(self, fitted: Tensor, others: Tensor) -> float:
+        """How many more of `others` have unknown characters, or reach the full length."""
+
+        def share(ids: Tensor) -> float:
+            return ((ids == UNKNOWN).any(1) | (ids[:, -1] != PADDING)).double().mean().item()
+
+        return share(others) - share(fitted)
+
     def __call__(self, values: Tensor) -> Tensor:
         return values.long()
 

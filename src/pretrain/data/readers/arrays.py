@@ -11,7 +11,7 @@ import torch
 
 from pretrain.config.data import Reading
 from pretrain.data.readers import table_files
-from pretrain.data.readers.base import Form, Source
+from pretrain.data.readers.base import BYTE_WHITE, Form, Source
 from pretrain.data.readers.table import fold
 from pretrain.errors import UserError
 
@@ -48,7 +48,7 @@ def array_source(
     source = Source(
         origin, inputs, annotations, target, kind=kind, channels_last=last, own_shape=x.shape
     )
-    source.white = 255 if x.dtype == np.uint8 else None
+    source.white = BYTE_WHITE if x.dtype == np.uint8 else None
     if like:
         return source
     if unused := [name for name in others if name not in columns or not target]:

@@ -3,11 +3,15 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pretrain.data.readers.table import Table
+
+# The conventional value of white in 8-bit, in deeper integer and in floating-point files.
+BYTE_WHITE, INTEGER_WHITE, FLOAT_WHITE = 255, 65535, 1
 
 
 class Form(NamedTuple):
@@ -47,7 +51,7 @@ class Source:
     # For an array, the shape that it came in.
     own_shape: tuple[int, ...] | None = None
     # A backbone's features of these rows, kept for the next split.
-    derived: dict[str, np.ndarray] = field(default_factory=dict)
+    derived: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -59,13 +63,21 @@ class Source:
 
     def in_own_form(self, values: np.ndarray) -> np.ndarray:
         """New values for some of an array's rows, in the layout and type that it came in."""
-        assert isinstance(self.inputs, np.ndarray)
-        dtype = self.inputs.dtype
+        dtype = self._own_type
         if dtype.kind != "f":
             limits = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
             values = values.round().clip(*limits)
         values = np.moveaxis(values, 1, -1) if self.channels_last else values
         return values.reshape(-1, *(self.own_shape or values.shape)[1:]).astype(dtype, copy=False)
+
+    @cached_property
+    def _own_type(self) -> np.dtype:
+        assert isinstance(self.inputs, np.ndarray)
+        if self.white != INTEGER_WHITE:
+            return self.inputs.dtype
+        # Deep files are held as floats, but a file of floats would be read as white at 1.
+        unsigned = self.inputs.min() >= 0 and self.inputs.max() <= INTEGER_WHITE
+        return np.dtype(np.uint16 if unsigned else np.int32)
 
 
 def readable(name: str) -> str:

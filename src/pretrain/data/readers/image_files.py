@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageOps
 from torch.nn import functional as F
 
 from pretrain.data.readers.arrays import MAX_CHANNELS
+from pretrain.data.readers.base import BYTE_WHITE, FLOAT_WHITE, INTEGER_WHITE
 from pretrain.errors import UserError
 
 # A file, or an image that the user's program has opened.
@@ -32,8 +33,6 @@ SUFFIXES = (
     *TIFF_SUFFIXES,
 )
 GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
-# The conventional value of white in 8-bit, in deeper integer and in floating-point files.
-BYTE_WHITE, INTEGER_WHITE, FLOAT_WHITE = 255, 65535, 1
 # The EXIF orientations that turn an image by a quarter.
 QUARTER_TURNS = (5, 6, 7, 8)
 TIFF_GREY, TIFF_RGB, TIFF_UNCOMPRESSED = 1, 2, 1

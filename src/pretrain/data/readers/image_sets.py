@@ -16,17 +16,18 @@ import torch
 from PIL import Image, UnidentifiedImageError
 
 from pretrain.config.data import Reading
-from pretrain.data.columns import some
 from pretrain.data.readers import image_files, table_files
 from pretrain.data.readers.arrays import check_pixels, shape_text
-from pretrain.data.readers.base import Form, Source, readable
-from pretrain.data.readers.image_files import (
+from pretrain.data.readers.base import (
     BYTE_WHITE,
     FLOAT_WHITE,
     INTEGER_WHITE,
-    Header,
-    Picture,
+    Form,
+    Source,
+    readable,
 )
+from pretrain.data.readers.image_files import Header, Picture
+from pretrain.data.readers.table import some
 from pretrain.errors import UserError
 
 DEFAULT_SIDE = 64

@@ -261,6 +261,10 @@ class Table:
             days = read_days(self, name)
             texts, codes = self.distinct(name)
             others = np.isnan(days) & ~cells.are_gaps(texts)[codes]
+            if others.any() and self.only_numbers(name):
+                # Spreadsheets count their days from 1900 or from 1904, and a number does not say.
+                remedy = "format the column as dates, or write them as 2024-12-31"
+                self.refuse(name, others, f"is a number where a date is needed; {remedy}")
             if others.any():
                 self._refuse_as(name, others, "a date")
             self._days[name] = days

@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pretrain.nets.fast_cpu import softplus as softplus
-
 Bounds = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
 

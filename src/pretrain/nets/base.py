@@ -11,6 +11,7 @@ from pretrain.config.net import NetConfig
 from pretrain.data.rows import Rows
 from pretrain.nets.activations import ACTIVATIONS, Bounds
 from pretrain.nets.convolution import transposed_convolution
+from pretrain.nets.layouts import conv_layout, dense_layout
 from pretrain.nets.pooling import Pooling, Unpool, hard_pool, max_pool, upsample
 
 Shape = tuple[int, ...]
@@ -60,8 +61,7 @@ class Block(nn.Module):
     @classmethod
     def layout(cls, net: NetConfig, shape: Shape) -> NetConfig:
         """Return `net` with a value for each key that is `auto`, for input rows of `shape`."""
-        widths = [512, 512] if math.prod(shape) > 256 else [256, 256]
-        return net.fill(widths=widths, batch_norm=False, kernel=3, pool=2, readout="top")
+        return conv_layout(net, shape) if len(shape) > 1 else dense_layout(net, shape)
 
     def prepare(self, rows: Rows) -> None:
         """Fit statistics of the block's input, without labels, before the block first trains.
@@ -82,6 +82,7 @@ class Block(nn.Module):
 
     @property
     def feature_count(self) -> int:
+        """How many values `read` gives for a row."""
         return math.prod(self.out_shape)
 
     @property
@@ -174,6 +175,7 @@ class LinearBlock(Block):
         raise NotImplementedError
 
     def initialise(self) -> None:
+        """Give `linear` Glorot's random weights, and no bias."""
         nn.init.xavier_uniform_(self.linear.weight)
         if self.linear.bias is not None:
             nn.init.zeros_(self.linear.bias)

@@ -15,6 +15,7 @@ from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 from pretrain.nets.base import Block, BlockSpec, LinearBlock, Shape
 from pretrain.nets.convolution import batch_norm, convolution, use_channels_last, windows
+from pretrain.nets.layouts import dense_layout
 
 __all__ = ["Block", "BlockSpec", "Conv", "Dense", "Identity", "LinearBlock", "Shape"]
 
@@ -23,10 +24,6 @@ STATISTICS_ROWS = 2000
 # Adam moves every weight by about its rate, so a step moves a unit in proportion to the length of
 # its input. However many inputs there are, a row is given at most the length of this many.
 MAX_SQUARED_LENGTH = 64
-
-CONV_WIDTHS = [32, 64, 128, 256, 256]
-# Maps at least this many pixels across get 5×5 kernels.
-WIDE_KERNEL_SIDE = 12
 
 
 class Dense(LinearBlock):
@@ -49,6 +46,10 @@ class Dense(LinearBlock):
         if self.standardises:
             self.register_buffer("centre", torch.zeros(inputs))
             self.register_buffer("scale", torch.ones(()))
+
+    @classmethod
+    def layout(cls, net: NetConfig, shape: Shape) -> NetConfig:
+        return dense_layout(net, shape)
 
     def prepare(self, rows: Rows) -> None:
         """Centre each input. The data is also scaled, as a whole, so that no input is inflated."""
@@ -95,17 +96,6 @@ class Conv(LinearBlock):
         self.initialise()
         use_channels_last(self)
 
-    @classmethod
-    def layout(cls, net: NetConfig, shape: Shape) -> NetConfig:
-        side = min(shape[1:], default=0)
-        # Blocks that halve the maps while they are more than 2 pixels across.
-        widths = [width for k, width in enumerate(CONV_WIDTHS) if side >> k > 2]
-        if net.widths == "auto" and not widths:
-            net = net.but(widths=CONV_WIDTHS[:1], pool=1)
-        net = net.fill(widths=widths)
-        kernels = [5 if side >> k >= WIDE_KERNEL_SIDE else 3 for k in range(len(net.widths))]
-        return net.fill(kernel=kernels, pool=2, batch_norm=True, readout="top")
-
     def pre_activation(self, x: Tensor) -> Tensor:
         return self.norm(self.pool_maps(self.linear(x)))
 
@@ -129,7 +119,7 @@ class Identity(Block):
 
     @classmethod
     def layout(cls, net: NetConfig, shape: Shape) -> NetConfig:
-        return super().layout(net.fill(widths=[1]).but(activation="linear"), shape)
+        return dense_layout(net.fill(widths=[1]).but(activation="linear"), shape)
 
     def pre_activation(self, x: Tensor) -> Tensor:
         return x

@@ -37,7 +37,8 @@ def chance_patches(rate: float, x: Tensor, size: int) -> Tensor:
     """Squares of an image or runs of a signal, on a grid, chosen through all channels at once."""
     sides = x.shape[2:]
     cells = chance(rate, (len(x), 1, *(math.ceil(side / size) for side in sides)), x.device)
-    return F.interpolate(cells, scale_factor=size)[..., *map(slice, sides)].to(x.dtype)
+    inside = (..., *(slice(side) for side in sides))
+    return F.interpolate(cells, scale_factor=size)[inside].to(x.dtype)
 
 
 def masked(x: Tensor, chosen: Tensor) -> Tensor:

@@ -84,11 +84,13 @@ def test_a_table_trains_on_a_gpu_and_predicts_anywhere(family, share, command, m
 
 
 @pytest.mark.parametrize("option", ["finetune.consistency=0", "finetune.consistency=1"])
-def test_replayed_stacks_of_replicates_train_as_eager_ones_do(option):
+def test_replayed_stacks_of_replicates_train_as_eager_ones_do(option, monkeypatch):
     shop().to_csv("t.csv", index=False)
     settings = ("data.path=t.csv", "data.target=kind", "family=none", option, *ON_GPU)
     settings += ("finetune.calibrate=true", "finetune.epochs=100")
     data = load_corpus(configure(*settings).data).holdout()
-    eager, replayed = (fitted(data, *settings, f"graphs={on}") for on in ("false", "true"))
+    replayed = fitted(data, *settings, "graphs=true")
+    monkeypatch.setattr(step, "MIN_REPLAYED_STEPS", 10**6)
+    eager = fitted(data, *settings, "graphs=true")
     assert replayed.scores["error"] < 10
     torch.testing.assert_close(replayed.outputs, eager.outputs, atol=0.02, rtol=0)

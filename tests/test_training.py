@@ -264,6 +264,14 @@ def test_steps_beside_other_epochs_are_refused_and_a_plan_resolves_to_itself(dig
     assert plan.resolve(resolved, digits) == resolved
 
 
+@pytest.mark.parametrize(
+    ("setting", "threads"), [("family=dae", 1), ("net.widths=[256,256]", 7), ("threads=3", 3)]
+)
+def test_only_a_large_job_takes_every_thread(setting, threads, digits, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
+    assert plan.resolve(configure(setting), digits).threads == threads
+
+
 def test_the_manual_gives_every_key_of_the_stages_with_its_default():
     sections = yaml.safe_load((CONFIGS / "training.yaml").read_text())
     sections["hints"] = yaml.safe_load((CONFIGS / "hints" / "affine.yaml").read_text())

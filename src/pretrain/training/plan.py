@@ -28,6 +28,9 @@ from pretrain.training.validation import MIN_LABELS_TO_WEIGH, SideSplit, side_sp
 MAX_HELD_OUT_ROWS = 500
 # Below this many multiply-adds in a step, casting to bf16 costs a CPU more than it saves.
 BF16_WORK = 12_000_000
+# From this many multiply-adds in a step, or above this many rows, a run uses every thread.
+THREADED_WORK = 32_000_000
+THREADED_ROWS = 10_000
 
 
 class Plan(RunConfig):
@@ -63,9 +66,10 @@ def resolve(config: RunConfig, data: Dataset) -> Plan:
         hints=inputs.resolve_hints(config.hints, config.data.flips),
         stages=_resolve_stages(config, data),
         device=str(device),
-        threads=torch.get_num_threads() if config.threads == "auto" else config.threads,
     )
     stack = check_network(config, data)
+    if config.threads == "auto":
+        config = config.but(threads=_default_threads(config, data, stack))
     if config.precision == "auto":
         config = config.but(precision=hardware.choose_precision(device))
     rows = pretraining_rows(data)
@@ -88,7 +92,9 @@ def stackable(plan: Plan, data: Dataset) -> bool:
     # Each of these works on one network as a whole.
     options = ("patience", "propagation", "freeze", "clip", "l2", "weight_elimination")
     plain = plan.stages[-1] == "finetune" and not any(getattr(settings, key) for key in options)
-    return dense and plain and data.preprocessing.kind == "table"
+    # Stacks have not yet been run on a GPU, so there they must be asked for.
+    wanted = plan.device == "cpu" or plan.graphs is True
+    return dense and plain and wanted and data.preprocessing.kind == "table"
 
 
 def stage_precision(config: RunConfig, stage: StageId, stack: Stack) -> str:
@@ -146,6 +152,13 @@ def planned_steps(plan: Plan, data: Dataset) -> tuple[int, int]:
     learners = 1 + len(planned_side_splits(plan, data))
     networks = learners if stackable(plan, data) else learners * len(plan.members)
     return pretraining, networks * count_steps(plan.finetune, supervised_rows(plan, data))
+
+
+def _default_threads(config: RunConfig, data: Dataset, stack: Stack) -> int:
+    """One for a small job. More gain it little, and on a busy machine they wait for each other."""
+    rows = max(getattr(config, name).batch_size for name in ("layerwise", "unrolled", "finetune"))
+    small = rows * stack.multiply_adds < THREADED_WORK and len(data.pool) <= THREADED_ROWS
+    return 1 if small else torch.get_num_threads()
 
 
 def _resolve_stages(config: RunConfig, data: Dataset) -> list[StageName]:

@@ -70,7 +70,7 @@ class RecursiveAutoencoder(Family):
     @torch.no_grad()
     def trees(self, x: Tensor, sentences: list[list[str]]) -> list[Tree]:
         """The tree of each row, with the tokens of its sentence as leaves."""
-        trees = []
+        trees: list[Tree] = []
         for tokens, merges in zip(sentences, self.block.parse(x).children.tolist(), strict=True):
             nodes: dict[int, Tree] = dict(enumerate(tokens))
             for node, (left, right) in enumerate(merges[: len(tokens) - 1], len(merges) + 1):

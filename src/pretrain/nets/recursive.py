@@ -88,8 +88,8 @@ class Recursive(Block):
     def parse(self, ids: Tensor) -> Parse:
         places = torch.arange(1, ids.shape[1] + 1, device=ids.device)
         lengths = (places * (ids != 0)).amax(1, keepdim=True).clamp_min(1)
-        if ids.is_cpu and not torch.compiler.is_compiling():
-            # A recorded or exported step keeps every column, since it must have one shape.
+        if ids.is_cpu:
+            # A GPU keeps every column, so that its step has one shape and can be replayed.
             ids = ids[:, : max(2, int(lengths.max()))]
         words = self.words(ids)
         # Rounding to bf16 would change which pair is best.

@@ -13,6 +13,7 @@ from pretrain.data.rows import Rows
 from pretrain.errors import UserError
 from pretrain.nets.activations import ACTIVATIONS
 from pretrain.nets.blocks import STATISTICS_ROWS, Block, BlockSpec, Shape
+from pretrain.nets.layouts import dense_layout
 
 DEFAULT_WIDTHS = [128] * 4
 # The default patch is the smallest that cuts a row into at most this many.
@@ -68,7 +69,7 @@ class Transformer(Block):
         if not isinstance(net.pool, list):
             # One number is the size of a patch, and not a pooling in every block.
             net = net.but(pool=[patch] + [1] * (len(net.widths) - 1))
-        return super().layout(net, shape)
+        return dense_layout(net, shape)
 
     def prepare(self, rows: Rows) -> None:
         """Standardise the data, so that the positions do not drown out a patch's content."""

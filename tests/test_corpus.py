@@ -36,10 +36,11 @@ def test_folds_score_each_label_once_and_no_group_is_on_both_sides(seed):
     folds = corpus_of(frame, group="patient").folds(5, seed)
     assert sorted(np.concatenate([fold.test.ids for fold in folds])) == list(range(60))
     for fold in folds:
-        learnt = np.concatenate([fold.train.ids, fold.pool_ids])
+        pool_ids = (fold.shared_pool or fold.train).ids
+        learnt = np.concatenate([fold.train.ids, pool_ids])
         assert not set(frame.patient[learnt]) & set(frame.patient[fold.test.ids])
         assert fold.label_count + len(fold.test.ids) == 60
-        assert fold.preprocessing.median == [frame.x[fold.pool_ids].median()]
+        assert fold.preprocessing.median == [frame.x[pool_ids].median()]
         assert [fold.classes[int(k)] for k in fold.test.targets] == list(frame.y[fold.test.ids])
 
 

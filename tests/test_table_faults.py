@@ -426,6 +426,12 @@ def test_a_header_of_ordered_numbers_is_in_doubt_only_if_it_looks_like_the_rows(
         read(ratings.set_axis([1, 3, 4], axis=1), target=None)
 
 
+def test_a_sentence_and_its_label_are_a_doubtful_header():
+    rows = [f"film number {k} was dull\t{k % 2}\n" for k in range(ROWS)]
+    Path("t.tsv").write_text("".join(rows))
+    assert "data.header=false" in read("t.tsv", target="0").warnings[0]
+
+
 def test_numpys_commented_header_names_the_columns():
     np.savetxt("t.txt", noise(y=[0, 1]), header="a b y")
     assert list(read("t.txt").columns.inputs) == ["a", "b"]

@@ -179,15 +179,14 @@ def _infer(table: Table, name: str, signal: bool) -> str:
 
 
 def _infer_from_text(table: Table, name: str, declared: bool) -> str:
-    texts, codes = table.distinct(name)
     filled = _filled(table, name)
-    if not filled or len(texts) == 1:
+    if not filled or len(table.distinct(name).values) == 1:
         return CONSTANT if filled else "empty"
     sample = [text for text in filled[:SAMPLE_VALUES] if text.lower() not in cells.NO_NUMBER]
     if not declared and are_dates(sample):
         return "date" if len(filled) > 1 else CONSTANT
 
-    count, rows = len(filled), int((~np.isin(texts, cells.BLANKS))[codes].sum())
+    count, rows = len(filled), int((~table.blanks(name)).sum())
     # A category with a handful of rows teaches little, and may well be one person's visits.
     rare = count == len(table) or count > max(FEW_VALUES, rows / 2) or count > max(50, rows / 5)
     many = count > MAX_CATEGORIES or (rare and not declared)

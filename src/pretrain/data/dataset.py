@@ -81,11 +81,6 @@ class Dataset:
         return self.shared_pool.rows if self.shared_pool else self.train.rows
 
     @property
-    def pool_ids(self) -> np.ndarray | None:
-        """The position in the corpus of each row of `pool`."""
-        return self.shared_pool.ids if self.shared_pool else self.train.ids
-
-    @property
     def label_count(self) -> int:
         return int((~self.train.targets.isnan()).sum())
 

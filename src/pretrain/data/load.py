@@ -50,7 +50,7 @@ def load_corpus(
     for table in tables:
         table.add_missing(config.missing)
         if inherited and isinstance(inherited.preprocessing, TableInputs):
-            inherited.preprocessing.lend_habits(table)
+            inherited.preprocessing.apply_training_format(table)
 
     first = sources[0]
     target = config.target_column or first.default_target
@@ -76,8 +76,19 @@ def load_corpus(
         units = join_units(*keys, near_duplicates(sources))
     else:
         units = join_units(*keys)
-    parts = config, sources, columns, targets.values, targets.classes, np.stack(keys), units
-    return _with_ids_together(Corpus(*parts, inherited, notes, warnings))
+    corpus = Corpus(
+        config,
+        sources,
+        columns,
+        targets.values,
+        targets.classes,
+        np.stack(keys),
+        units,
+        inherited,
+        notes,
+        warnings,
+    )
+    return _with_ids_together(corpus)
 
 
 def _columns(

@@ -65,17 +65,12 @@ def has_label(table: Table, name: str, mark: str | None, numeric: bool | None = 
     """Which rows hold neither a blank nor `mark`, nor, if the labels are numbers, a gap."""
     if numeric is None:
         numeric = holds_numbers(table, name)
-    return ~_marked(table, name, mark) & ~(table.gaps(name) if numeric else _blank(table, name))
+    return ~_marked(table, name, mark) & ~(table.gaps(name) if numeric else table.blanks(name))
 
 
 def class_key(label: str) -> str:
     """Labels with the same key are one class: they differ only in spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", label).split())
-
-
-def _blank(table: Table, name: str) -> np.ndarray:
-    texts, codes = table.distinct(name)
-    return np.array([text in cells.BLANKS for text in texts])[codes]
 
 
 def _marked(table: Table, name: str, mark: str | None) -> np.ndarray:

@@ -128,7 +128,7 @@ class TableInputs(Inputs):
         """For each of `names`, the number (NaN for a gap) or the category's position (-1)."""
         inputs = source.inputs
         if isinstance(inputs, Table) and self.columns:
-            self.lend_habits(inputs)
+            self.apply_training_format(inputs)
             values = inputs.matrix(self.columns)
             values = values.copy() if self.categories else values
             for position, name in enumerate(self.categories, len(self.median)):
@@ -185,7 +185,7 @@ class TableInputs(Inputs):
         texts, codes = table.distinct(name)
         return _look_up(texts, self.categories[name])[codes]
 
-    def lend_habits(self, table: Table) -> None:
+    def apply_training_format(self, table: Table) -> None:
         """Have `table` read its gaps, numbers and dates as the training file did."""
         table.add_missing(self.missing)
         table.usual_decimal = self.decimal

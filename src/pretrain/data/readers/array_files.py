@@ -13,7 +13,9 @@ from pretrain.errors import UserError, one_line
 
 SUFFIXES = (".npy", ".npz")
 # x_train, train_x, Xtest, val_labels and the like.
-_PART_NAME = re.compile(r"[_ -]?(train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?)[_ -]?")
+_PART_NAME = re.compile(
+    r"[_ -]?(?:(?P<train>train(?:ing)?)|(?P<test>test(?:ing)?)|(?P<val>val(?:id(?:ation)?)?))[_ -]?"
+)
 _ROLES = {"x": "X", "images": "X", "data": "X", "y": "y", "labels": "y", "label": "y"}
 
 
@@ -51,9 +53,9 @@ def join_parts(
     for name, values in arrays.items():
         found = _PART_NAME.search(name.lower())
         role = _PART_NAME.sub("", name.lower())
-        if found and role in _ROLES:
-            parts.setdefault(found[1][:3], {})[_ROLES[role]] = values
-    if "X" not in parts.get("tra", {}):
+        if found and found.lastgroup and role in _ROLES:
+            parts.setdefault(found.lastgroup, {})[_ROLES[role]] = values
+    if "X" not in parts.get("train", {}):
         names = [name for name in arrays if name.lower() == "x" or len(arrays) == 1]
         if len(names) != 1:
             raise UserError(
@@ -62,7 +64,7 @@ def join_parts(
             )
         return arrays[names[0]], {k: v for k, v in arrays.items() if k != names[0]}, None
 
-    order = [name for name in ("tra", "val", "tes") if "X" in parts.get(name, {})]
+    order = [name for name in ("train", "val", "test") if "X" in parts.get(name, {})]
     inputs = [parts[name]["X"] for name in order]
     labels = [
         parts[name].get("y", np.full(len(x), None)) for name, x in zip(order, inputs, strict=True)
@@ -76,5 +78,5 @@ def join_parts(
     others = {"y": column.to_numpy()} if labelled else {}
     # The last part that can be scored holds the test rows: `test`, or failing that `val`.
     held = (labelled or order)[-1]
-    in_test = None if held == "tra" else np.repeat([name == held for name in order], sizes)
+    in_test = None if held == "train" else np.repeat([name == held for name in order], sizes)
     return np.concatenate(inputs), others, in_test

@@ -27,40 +27,39 @@ def check_first_rows(
     columns = [
         [(cell or "").strip() for cell in body[k][:SAMPLE_ROWS].to_pylist()] for k in sampled
     ]
+    values = _share_of_values(names, columns)
+    fits = values >= 0.5 and 2 * sum(map(_fits_column, names, columns)) >= len(names)
     remedy = "set data.header=false, which numbers the columns from 1"
-    warnings = []
-    if _could_be_values(names, columns):
-        fits = 2 * sum(map(_fits_column, names, columns)) > len(names)
-        numbers = _numbers(names)
-        steps = np.diff(numbers[np.isfinite(numbers)])
-        # Positions, years or wavelengths make a header of numbers too, but an ordered one.
-        ordered = len(steps) > 0 and ((steps > 0).all() or (steps < 0).all())
-        by_design = (steps == 1).all() or len(steps) >= MAX_ORDERED_BY_CHANCE
-        if not ordered or (fits and not by_design):
-            raise UserError(f"{origin}, row {header_row} holds values, not names; {remedy}")
-        if fits:
-            warnings.append(
-                f"{origin}, row {header_row} was taken for names, though it looks like the rows "
-                f"below; if it holds values, {remedy}"
-            )
+    if values > 0.5 and not _are_ordered_names(names, fits):
+        raise UserError(f"{origin}, row {header_row} holds values, not names; {remedy}")
     if _starts_with_units(columns):
         raise UserError(f"{origin}, row {first_row} holds units or more names; delete it")
-    return warnings
+    doubt = f"{origin}, row {header_row} was taken for names, though it looks like the rows below"
+    return [f"{doubt}; if it holds values, {remedy}"] if fits else []
 
 
 def _numbers(texts: Sequence[str]) -> np.ndarray:
     return np.fmax(*(cells.to_numbers(texts, decimal) for decimal in cells.DECIMALS))
 
 
-def _could_be_values(names: list[str], columns: list[list[str]]) -> bool:
-    """Whether most names are numbers or recur in their column, and none is plainly a name."""
-    is_number = np.isfinite(_numbers(names))
+def _share_of_values(names: list[str], columns: list[list[str]]) -> float:
+    """The share of names that are numbers or recur in their column; 0 if one is plainly a name."""
     recurs = [bool(name) and name in column for name, column in zip(names, columns, strict=True)]
-    like_value = is_number | recurs
-    if 2 * like_value.sum() <= len(names):
-        return False
+    like_value = np.isfinite(_numbers(names)) | recurs
     words = np.flatnonzero(~like_value & ~cells.are_gaps(names))
-    return not any(_takes_no_new_word(columns[k]) for k in words)
+    return 0 if any(_takes_no_new_word(columns[k]) for k in words) else float(like_value.mean())
+
+
+def _are_ordered_names(names: list[str], fits: bool) -> bool:
+    """Positions, years or wavelengths make a header of numbers too, but an ordered one.
+
+    If the numbers also fit their columns, their order must be one that chance would not give.
+    """
+    numbers = _numbers(names)
+    steps = np.diff(numbers[np.isfinite(numbers)])
+    ordered = len(steps) > 0 and ((steps > 0).all() or (steps < 0).all())
+    by_design = (steps == 1).all() or len(steps) >= MAX_ORDERED_BY_CHANCE
+    return bool(ordered and (by_design or not fits))
 
 
 def _takes_no_new_word(column: list[str]) -> bool:

@@ -194,6 +194,11 @@ class Table:
         text = pa.array(values, pa.large_string()).take(codes)
         return pd.Series(pd.arrays.ArrowStringArray(text), self.rows)
 
+    def blanks(self, name: str) -> np.ndarray:
+        """Where a column of categories would have no value."""
+        texts, codes = self.distinct(name)
+        return np.array([text in cells.BLANKS for text in texts], bool)[codes]
+
     def gaps(self, name: str) -> np.ndarray:
         """Where a column of numbers or dates would have no value."""
         values, others = self._parsed(name)
@@ -281,8 +286,8 @@ class Table:
         """Raise a `UserError` that names the first cell for which `where` is true."""
         position = int(where.argmax())
         cell = (self.raw_text(name)[position].as_py() or "").strip()
-        place = f"{self.origin}, row {self.rows[position]}, column {name}"
-        raise UserError(f"{place}: {cell[:40]!r} {problem}")
+        cell_name = f"{self.origin}, row {self.rows[position]}, column {name}"
+        raise UserError(f"{cell_name}: {cell[:40]!r} {problem}")
 
 
 def without_marks(values: np.ndarray, missing: Sequence[str]) -> np.ndarray:

@@ -98,6 +98,9 @@ def test_a_run_of_0_2_0_refuses_another_scale_too(tmp_path):
             model.predict(rows)
         with pytest.raises(UserError, match="another scale"):
             model.predict(rows / 255)
+    dark = np.load(folder / "new/images.npz")["X"] // 30
+    dark[:, 0, 0] = 255
+    assert len(pretrain.load(folder / "dae-conv").predict(dark)) == 12
 
 
 def test_a_column_or_a_few_rows_out_of_range_get_a_warning(run):

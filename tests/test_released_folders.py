@@ -75,10 +75,9 @@ def test_a_report_is_written_for_each_kind_of_folder(folder, shown, released):
     assert shown in (copy / "report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(("run", "data"), [("dae-dense", "table.csv"), ("vae-conv", "images.npz")])
-def test_a_saved_config_is_replayed(run, data, released, command):
-    config, path = released / run / "config.yaml", released / "data" / data
-    done = command("run", "--config", str(config), f"data.path={path}", "report=false")
+@pytest.mark.parametrize("run", ["dae-dense", "vae-conv"])
+def test_a_saved_config_is_replayed(run, released, command):
+    done = command("run", "--config", str(released / run / "config.yaml"), "report=false")
     saved = json.loads((released / run / "result.json").read_text())
     assert [stage["steps"] for stage in done.result["stages"]] == [
         stage["steps"] for stage in saved["stages"]

@@ -28,8 +28,13 @@ def check_scale(run: SavedRun, values: Rows, origin: str) -> list[str]:
         return []
     trained, found = _training_ranges(run)[:, :count], value_ranges(values)[:, :count].cpu()
     stray, far = _shares_outside(values, trained)
-    ratio = found[2] / trained[2]
-    resized = (ratio > SIZE_FACTOR) | (ratio < 1 / SIZE_FACTOR)
+    if "ranges" in run.reference:
+        ratio = found[2] / trained[2]
+        resized = (ratio > SIZE_FACTOR) | (ratio < 1 / SIZE_FACTOR)
+    else:
+        # An estimated size is rough for sparse or dark data, so every value must be far below it.
+        largest = found[:2].abs().amax(0)
+        resized = (largest > 0) & (largest < trained[2] / SIZE_FACTOR)
     off_scale = resized | (stray > STRAY_SHARE)
 
     # A column with nothing but zeros and gaps looks the same on every scale.

@@ -123,13 +123,12 @@ def rate_share(schedule: str, progress: float) -> float:
 
 def penalties(matrices: Sequence[Tensor], settings: StageConfig) -> Terms:
     """λ Σ w², and weight elimination λ Σ w²/(w₀² + w²) (Weigend et al. 1991)."""
-    if not (settings.l2 or settings.weight_elimination):
-        return {}
-    squares = torch.cat([matrix.flatten() for matrix in matrices]).square()
     terms = {}
     if settings.l2:
-        terms["l2"] = settings.l2 * squares.sum()
+        norms = torch.stack([torch.linalg.vector_norm(matrix) for matrix in matrices])
+        terms["l2"] = settings.l2 * norms.square().sum()
     if settings.weight_elimination:
+        squares = torch.cat([matrix.flatten() for matrix in matrices]).square()
         scaled = squares / (settings.elimination_scale**2 + squares)
         terms["weight_elimination"] = settings.weight_elimination * scaled.sum()
     return terms

@@ -34,7 +34,8 @@ def choice_sentence(choice: Choice) -> str:
         return f"{model}; there was no other to choose from."
     if choice.how == "cross-validation":
         return (
-            f"{model}. It had the best cross-validated score of the models that can be saved. "
+            f"{model}. Of the models that can be saved, it had the best cross-validated score on "
+            "all the labelled rows. "
             "A chosen model's own score flatters it, since luck helped it to be chosen."
         )
     return (

@@ -20,6 +20,12 @@ by_kind:
   table:
     families: [embedding, sparse, dae]
     self_training: true
+    # A table has no augmentation, so strong noise must make the second view of a row.
+    self_training_overrides:
+      - finetune.consistency=1
+      - finetune.confidence=0.6
+      - finetune.input_noise=0.6
+      - finetune.candidates=[]
   # A frozen wide stack and a trained deep one each lose badly on some data, so both take part.
   image:
     families: [embedding, kmeans, dae]
@@ -33,6 +39,3 @@ by_kind:
     self_training: true
   text:
     families: [dae]
-
-# The `self-training` baseline starts from random weights, and adds these.
-self_training_overrides: [finetune.consistency=1]

@@ -4,7 +4,7 @@ import sys
 import pytest
 import torch
 
-from pretrain.cli import main as cli
+from pretrain import cli
 from pretrain.config.compose import CONFIGS, Composer
 from pretrain.data.load import load_corpus
 from pretrain.execution.processes import make_forking_safe

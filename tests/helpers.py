@@ -30,7 +30,9 @@ from pretrain.training.job import Callback
 from pretrain.training.model import StackedModel
 from pretrain.training.pretraining import pretrain
 
-FAMILIES = sorted(path.stem for path in (CONFIGS / "family").glob("*.yaml"))
+ALL_FAMILIES = sorted(path.stem for path in (CONFIGS / "family").glob("*.yaml"))
+# Those that take any stack. The other two need their own block, and have tests of their own.
+FAMILIES = [name for name in ALL_FAMILIES if name not in ("mae", "recursive")]
 UNBOUNDED = (-float("inf"), float("inf"))
 CPU = torch.device("cpu")
 BRIEF = ["layerwise.epochs=1", "unrolled.epochs=1", "finetune.epochs=3", "threads=1", "device=cpu"]

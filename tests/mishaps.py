@@ -7,7 +7,7 @@ from pathlib import Path
 
 from helpers import QUICK, same, weights
 
-from pretrain.cli import main as cli
+from pretrain import cli
 
 STUDY = (*QUICK, "seeds=2", "labels=20,50")
 SOURCE = """

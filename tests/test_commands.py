@@ -87,6 +87,8 @@ def test_an_earlier_result_is_never_overwritten(command):
         ("run finetune.lr=nan", "finite"),
         ("run hints.flip=true", "data.flips=true"),
         ("run device=cuda:99", "not available"),
+        ("run data.path=caf\udce9.csv", "is not UTF-8"),
+        ("run finetune.effort=3 finetune.steps=9", "no effect beside finetune.steps"),
         ("run --config missing.yaml", "does not exist"),
         ("train", "invalid choice"),
         ("compare -m", "-m goes with run"),

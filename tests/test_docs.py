@@ -11,7 +11,7 @@ import yaml
 from helpers import shop
 from PIL import Image
 
-from pretrain.cli import main as cli
+from pretrain import cli
 from pretrain.config.compose import CONFIGS, Composer, flatten
 from pretrain.config.request import Request
 from pretrain.data import load

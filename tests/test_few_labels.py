@@ -11,7 +11,7 @@ from helpers import BRIEF, read_csv, same, weights
 from sklearn.linear_model import LogisticRegression, RidgeCV
 
 import pretrain
-from pretrain.cli import main as cli
+from pretrain import cli
 from pretrain.studies import baselines
 
 SMALL = (*BRIEF, "net.widths=[16]", "finetune.epochs=20", "workers=1", "seeds=2")

@@ -14,7 +14,7 @@ from released import unpack
 from sklearn.datasets import load_digits
 
 import pretrain
-from pretrain.cli import main as cli
+from pretrain import cli
 from pretrain.errors import UserError
 
 TINY = ["net.widths=[16]", "finetune.candidates=[]", *BRIEF]

@@ -13,7 +13,7 @@ import yaml
 from helpers import BRIEF, shop
 
 import pretrain
-from pretrain.cli import main as cli
+from pretrain import cli
 from pretrain.errors import UserError
 from pretrain.families.dae import DenoisingAutoencoder
 

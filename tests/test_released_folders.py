@@ -11,7 +11,7 @@ import pytest
 from released import read_member, unpack
 
 import pretrain
-from pretrain.cli import main as cli
+from pretrain import cli
 
 EXPECTED = json.loads(read_member("expected.json"))
 

@@ -16,7 +16,7 @@ from helpers import BRIEF, QUICK, read_csv, same, shop, weights
 from mishaps import STUDY, apart, assert_same_study, fickle
 from released import unpack
 
-from pretrain.cli import main as cli
+from pretrain import cli
 from pretrain.folders import locked, write_csv
 
 
@@ -217,6 +217,15 @@ def test_running_out_of_memory_is_unfinished_work_and_no_failure(command):
     stopped = command(*arguments)
     assert stopped.status == 1 and "to go on" in stopped.err
     assert command(*arguments, out=stopped.folder).status == 0
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_that_cannot_lock_is_no_obstacle(code, command, monkeypatch):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    assert command("run", *QUICK, "cache=true").result["status"] == "done"
 
 
 def test_a_cell_is_never_a_formula(tmp_path):

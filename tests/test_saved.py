@@ -12,7 +12,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import pretrain
-from pretrain.cli import main as cli
+from pretrain import cli
 from pretrain.errors import UserError
 
 SMALL = ["net.widths=[32,16]", "threads=1", "device=cpu", "report=false", "finetune.candidates=[]"]

@@ -74,7 +74,12 @@ def test_a_few_labels_spread_along_two_moons_of_uneven_size(tmp_path):
 def test_a_numeric_target_is_spread_too(tmp_path):
     angle = torch.rand(700) * 4
     data = dataset(torch.stack([angle.cos(), angle.sin()], 1), 100 + 10 * angle)
-    options = ("labels=20", "net.widths=[32,32]", "finetune.propagation=1", "finetune.consistency=1")
+    options = (
+        "labels=20",
+        "net.widths=[32,32]",
+        "finetune.propagation=1",
+        "finetune.consistency=1",
+    )
     assert run(data, tmp_path / "a", *CONTROL, *options).result["test"]["r2"] > 0.8
 
 

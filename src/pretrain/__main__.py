@@ -1,5 +1,5 @@
 import sys
 
-from pretrain.cli.main import main
+from pretrain.cli import main
 
 sys.exit(main())

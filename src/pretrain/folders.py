@@ -1,13 +1,14 @@
 """Output folders, and writes that never leave half a file. Nothing here imports torch."""
 
 import csv
+import errno
 import io
 import itertools
 import json
 import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -54,13 +55,17 @@ def _numbered(stem: Path) -> Path:
 @contextmanager
 def locked(folder: Path, wait: float = -1) -> Iterator[None]:
     """Keep other processes out of `folder`, after waiting `wait` seconds for them, or for ever."""
-    try:
-        lock = filelock.FileLock(folder / LOCK).acquire(wait)
-    except filelock.Timeout as error:
-        raise UserError(
-            f"{folder} is in use by another process; wait for it, or choose another out"
-        ) from error
-    with lock:
+    with ExitStack() as held:
+        try:
+            held.enter_context(filelock.FileLock(folder / LOCK).acquire(wait))
+        except filelock.Timeout as error:
+            raise UserError(
+                f"{folder} is in use by another process; wait for it, or choose another out"
+            ) from error
+        except OSError as error:
+            # Some network file systems cannot lock. Every write is still whole or absent.
+            if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
         # Whoever left these was killed.
         for path in folder.glob(PARTIAL):
             path.unlink(missing_ok=True)

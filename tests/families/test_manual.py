@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import yaml
-from helpers import FAMILIES, configure
+from helpers import ALL_FAMILIES, configure
 
 DOCS = Path(__file__).parents[2] / "docs"
 KEY_AND_DEFAULT = r"\| `(\w+)` \| `([^`]+)` \|"
@@ -27,7 +27,7 @@ def stated_defaults():
 def test_the_families_defaults_are_the_yaml_files():
     shipped = {
         (name, key): value
-        for name in FAMILIES
+        for name in ALL_FAMILIES
         for key, value in configure(f"family={name}").family.model_extra.items()
     }
     stated = stated_defaults()

@@ -93,7 +93,7 @@ def test_any_stages_train_or_are_refused_before_training(name, stages):
         assert "; use " in str(error)
         return
     result = trained(data, config)
-    assert list(dict.fromkeys(record.place.stage for record in result.stages)) == stages
+    assert list(dict.fromkeys(record.stage_id.stage for record in result.stages)) == stages
     random = trained(data, config.but(stages=["probe"]))
     for ours, theirs in zip(result.pretrained.stack, random.pretrained.stack, strict=True):
         assert not torch.equal(ours.linear.weight, theirs.linear.weight)

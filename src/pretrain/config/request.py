@@ -49,6 +49,8 @@ class Request:
 
         `defaults` are overrides of the caller's, which those that the user typed replace.
         """
+        for text in (*typed, str(Path.cwd())):
+            _check_encoding(text)
         composer = Composer(config or CONFIGS / f"{command}.yaml", folders)
         composer.extend_path()
         keys = set(map(key_of, typed))
@@ -79,6 +81,14 @@ class Request:
 def section_of(override: str) -> str:
     """`net` for net.widths=[8]."""
     return key_of(override).partition(".")[0]
+
+
+def _check_encoding(text: str) -> None:
+    """Paths are saved as text in a run's settings, so each must be valid text."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise UserError(f"the name in {text!r} is not UTF-8; rename that file or folder") from error
 
 
 def _check_lengths(typed: Sequence[str]) -> None:

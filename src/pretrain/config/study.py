@@ -50,6 +50,8 @@ class KindDefaults(Section):
 
     families: list[str]
     self_training: bool = False
+    # What the `self-training` baseline changes in the control.
+    self_training_overrides: list[str] = Field(default_factory=lambda: ["finetune.consistency=1"])
     # Overrides that put a family's arm on the network where it does best.
     networks: dict[str, list[str]] = Field(default_factory=dict)
 
@@ -67,7 +69,6 @@ class StudyConfig(ScoringConfig, ArmsConfig):
     control: str
     baselines: bool
     self_training: bool | Auto
-    self_training_overrides: list[str]
     backbone_baseline: Text | None
     time_matched: bool
     trials: Annotated[int, Field(ge=0, le=MAX_JOBS)]

@@ -66,8 +66,8 @@ class ArmComposer:
     def control(self) -> Arm:
         return self._arm(CONTROL, [f"family={CONTROL}"])
 
-    def self_training(self) -> Arm:
-        own = [f"family={CONTROL}", "stages=[finetune]", *self.study.self_training_overrides]
+    def self_training(self, defaults: KindDefaults) -> Arm:
+        own = [f"family={CONTROL}", "stages=[finetune]", *defaults.self_training_overrides]
         return self._arm(SELF_TRAINING, own, "baseline")
 
     def arms(self, defaults: KindDefaults) -> list[Arm]:

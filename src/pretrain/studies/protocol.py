@@ -166,7 +166,7 @@ class StudyProtocol:
         )
         by_default = defaults.self_training and study.baselines
         if by_default if study.self_training == "auto" else study.self_training:
-            arms.append(replace(composer.self_training(), controls=(CONTROL,)))
+            arms.append(replace(composer.self_training(defaults), controls=(CONTROL,)))
         return arms
 
     def _rates_to_match(self, arm: Arm) -> dict[int, float]:

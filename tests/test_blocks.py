@@ -163,6 +163,16 @@ def test_photographs_get_a_resnet_unless_plain_blocks_are_meant(family, channels
     assert "auto" not in net.model_dump().values()
 
 
+@pytest.mark.parametrize(
+    ("channels", "colour", "clean"), [(3, 0.25, 0.1), (1, 0, 0.3), (5, 0, 0.3)]
+)
+def test_only_rgb_photographs_are_recoloured_by_default(channels, colour, clean):
+    inputs = ImageInputs(shape=(channels, 32, 32), scale=1, bounds=(0, 1))
+    hints = inputs.resolve_hints(configure().hints, flips=False)
+    assert (hints.colour, hints.clean) == (colour, clean)
+    assert inputs.resolve_hints(configure("hints.colour=0").hints, flips=False).colour == 0
+
+
 def test_a_dense_network_on_text_reads_a_bag_of_words():
     inputs = TextInputs.model_construct(length=7)
     net = Family.default_net(configure("net=mlp", "net.widths=[8,4]").net, inputs)

@@ -6,7 +6,9 @@ scale: 0.1
 flip: auto
 elastic: 0.02
 crop: 0
-colour: 0
+# auto is 0.25 for RGB photographs, and otherwise 0.
+colour: auto
 cutout: 0
 gain: 0
-clean: 0.3
+# auto is 0.1 for RGB photographs, and otherwise 0.3.
+clean: auto

@@ -13,6 +13,7 @@ from pretrain.config.data import HintsConfig
 WAVES = 3
 # What `hints.shift=auto` stands for wherever a shift is safe.
 DEFAULT_SHIFT = 0.1
+DEFAULT_CLEAN = 0.3
 
 
 def augment_images(images: Tensor, hints: HintsConfig, generator: torch.Generator | None) -> Tensor:
@@ -23,7 +24,7 @@ def augment_images(images: Tensor, hints: HintsConfig, generator: torch.Generato
         return images.new_empty(count, *shape).uniform_(-1, 1, generator=generator)
 
     flips, chances = uniform(2).T
-    changed = (chances >= 2 * hints.clean - 1).to(images.dtype).view(count, 1, 1)
+    changed = (chances >= 2 * float(hints.clean) - 1).to(images.dtype).view(count, 1, 1)
     with torch.autocast(images.device.type, enabled=False):
         terms = _affine(images, hints, flips, (uniform(1, 5) * changed)[:, 0].T)
         if hints.elastic:
@@ -32,7 +33,7 @@ def augment_images(images: Tensor, hints: HintsConfig, generator: torch.Generato
         grid = (terms @ basis).view(count, 2, height, width).movedim(1, -1)
         images = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
     if hints.colour:
-        changes = uniform(4, channels) * (hints.colour * changed)
+        changes = uniform(4, channels) * (float(hints.colour) * changed)
         images = _recolour(images, changes.transpose(0, 1)[..., None, None])
     if hints.cutout:
         offsets = (basis[:2] - uniform(2, 1)).abs().amax(1, keepdim=True)
@@ -47,7 +48,7 @@ def augment_signals(
     count, channels, steps = signals.shape
     draws = signals.new_empty(4, count, 1, 1).uniform_(-1, 1, generator=generator)
     chance, shift, gain, centre = draws
-    changed = chance >= 2 * hints.clean - 1
+    changed = chance >= 2 * float(hints.clean) - 1
     positions = torch.arange(steps, device=signals.device)
     # Whole steps, since interpolating would dampen high frequencies. The ends are mirrored.
     moved = positions + (shift * changed * float(hints.shift) * steps).round().long()

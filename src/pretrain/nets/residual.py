@@ -12,9 +12,9 @@ from pretrain.nets.blocks import Block, BlockSpec, Shape, pooled_shape
 from pretrain.nets.convolution import batch_norm, convolution, use_channels_last, windows
 from pretrain.nets.whitening import spectrum
 
-# The top blocks' widths. Larger inputs get further blocks below these, as narrow as the first.
-# In the same time, a narrow stack trained for long errs less than a wide one trained briefly.
-WIDTHS = [32, 64, 128]
+# The top blocks' widths. Larger inputs get further blocks of `LOWEST_WIDTH` below these.
+WIDTHS = [64, 128, 128]
+LOWEST_WIDTH = 32
 # Blocks halve the maps until an image has fewer pixels across, or a signal fewer steps, than this.
 TOP_SIDE = 7
 TOP_STEPS = 24
@@ -56,8 +56,8 @@ class Residual(Block):
     def layout(cls, net: NetConfig, shape: Shape) -> NetConfig:
         signal, side = len(shape) == 2, min(shape[1:], default=0)
         halvings = (side // (TOP_STEPS if signal else TOP_SIDE)).bit_length()
-        lowest = WIDTHS[:1] * (halvings - len(WIDTHS))
-        net = net.fill(widths=lowest + WIDTHS[-max(2, halvings) :])
+        lowest = [LOWEST_WIDTH] * (halvings - len(WIDTHS))
+        net = net.fill(widths=lowest + WIDTHS[: max(2, halvings)])
         # Blocks above those keep the size of their maps, which are small already.
         pools = [2 if k < halvings else 1 for k in range(len(net.widths))]
         kernel = SIGNAL_KERNEL if signal else 3

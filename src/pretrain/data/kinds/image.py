@@ -10,7 +10,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from pretrain.config.data import HintsConfig
-from pretrain.data.augmentation import DEFAULT_SHIFT, augment_images
+from pretrain.data.augmentation import DEFAULT_CLEAN, DEFAULT_SHIFT, augment_images
 from pretrain.data.kinds.base import Inputs, constant, describe
 from pretrain.data.readers.arrays import MAX_PIXELS, shape_text
 from pretrain.data.readers.sources import Form, Source
@@ -20,6 +20,8 @@ from pretrain.errors import UserError
 
 # Smaller images leave a residual network too little to pool.
 PHOTOGRAPH_SIDE = 24
+# A deep network soon learns a few photographs by heart, so they are changed more than other images.
+PHOTOGRAPH_HINTS = {"colour": 0.25, "clean": 0.1}
 # A channel is nearly flat if its standard deviation is below this share of the brightest pixel.
 MIN_CONTRAST = 0.03
 # The axes over which a channel's statistics are taken.
@@ -113,10 +115,11 @@ class ImageInputs(Inputs):
             raise UserError(
                 "a mirror image may have another label; if it cannot, set data.flips=true"
             )
-        return hints.but(
-            shift=DEFAULT_SHIFT if hints.shift == "auto" else hints.shift,
-            flip=flips if hints.flip == "auto" else hints.flip,
-            gain=0,
+        # With more than three bands, the values are measurements rather than lighting.
+        if self.photographs and self.shape[0] == 3:
+            hints = hints.fill(**PHOTOGRAPH_HINTS)
+        return hints.fill(shift=DEFAULT_SHIFT, flip=flips, colour=0, clean=DEFAULT_CLEAN).but(
+            gain=0
         )
 
     def augment(self, x: Tensor, hints: HintsConfig, generator: torch.Generator | None) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pretrain.config.data import NO_HINTS, HintsConfig
-from pretrain.data.augmentation import DEFAULT_SHIFT, augment_signals
+from pretrain.data.augmentation import DEFAULT_CLEAN, DEFAULT_SHIFT, augment_signals
 from pretrain.data.kinds.base import (
     MAX_FITTED_VALUES,
     Baseline,
@@ -120,7 +120,7 @@ class SignalInputs(Inputs):
 
     def resolve_hints(self, hints: HintsConfig, flips: bool) -> HintsConfig:
         """By default the only change is a shift, and only of signals that are not aligned."""
-        shift = hints.shift
+        hints, shift = hints.fill(clean=DEFAULT_CLEAN), hints.shift
         if shift == "auto":
             shift = 0.0 if self.aligned else DEFAULT_SHIFT
         return NO_HINTS.but(shift=shift, gain=hints.gain, cutout=hints.cutout, clean=hints.clean)

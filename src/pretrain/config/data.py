@@ -79,10 +79,10 @@ class HintsConfig(Section):
     flip: bool | Auto
     elastic: Fraction = 0
     crop: Fraction = 0
-    colour: Fraction | Auto = 0
+    colour: Fraction | Auto = 0.0
     cutout: Fraction = 0
     gain: Fraction = 0
-    clean: Fraction | Auto = 0
+    clean: Fraction | Auto = 0.0
 
     @property
     def active(self) -> bool:

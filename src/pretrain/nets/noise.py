@@ -37,7 +37,7 @@ def chance_patches(rate: float, x: Tensor, size: int) -> Tensor:
     """Squares of an image or runs of a signal, on a grid, chosen through all channels at once."""
     sides = x.shape[2:]
     cells = chance(rate, (len(x), 1, *(math.ceil(side / size) for side in sides)), x.device)
-    inside = (..., *(slice(side) for side in sides))
+    inside = tuple(slice(length) for length in x.shape)
     return F.interpolate(cells, scale_factor=size)[inside].to(x.dtype)
 
 

@@ -118,7 +118,7 @@ class ImageInputs(Inputs):
         # With more than three bands, the values are measurements rather than lighting.
         if self.photographs and self.shape[0] == 3:
             hints = hints.fill(**PHOTOGRAPH_HINTS)
-        return hints.fill(shift=DEFAULT_SHIFT, flip=flips, colour=0, clean=DEFAULT_CLEAN).but(
+        return hints.fill(shift=DEFAULT_SHIFT, flip=flips, colour=0.0, clean=DEFAULT_CLEAN).but(
             gain=0
         )
 

@@ -60,9 +60,10 @@ def conv(shape, *widths, **options):
 def family(name, blocks, bounds=UNBOUNDED, category_sizes=(), outputs=1, **settings):
     """A shipped family with its YAML's settings, in float64."""
     shipped = configure(f"family={name}").family
+    inputs = SimpleNamespace(kind=("table", "signal", "image")[len(blocks.in_shape) - 1])
     kind = locate(shipped.target, Family)
     return kind(
-        Span(blocks, bounds, 0, category_sizes, outputs),
+        Span(blocks, bounds, 0, category_sizes, outputs, inputs),
         kind.Settings.parse(shipped.model_extra | settings, "family."),
     ).double()
 

@@ -17,10 +17,8 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 LONGER = ["layerwise.epochs=3", "unrolled.epochs=3", "finetune.epochs=30", "labels=64"]
 ON_GPU = [*BRIEF, *LONGER, "device=cuda", "precision=fp32", "net.widths=[16,16]"]
-# These two need their own networks, and one of them needs text.
-ON_ANY_NET = [name for name in FAMILIES if name not in ("mae", "recursive")]
 VARIANTS = [
-    *([f"family={name}"] for name in ON_ANY_NET),
+    *([f"family={name}"] for name in FAMILIES),
     ["family=dae", "layerwise.clip=0.5", "finetune.clip=0.5"],
     ["family=dae", "stages=[layerwise,probe,finetune]"],
     ["family=dae", "net=mlp", "layerwise.optimizer=sgd", "layerwise.l2=0.01"],

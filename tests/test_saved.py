@@ -16,8 +16,6 @@ from pretrain import cli
 from pretrain.errors import UserError
 
 SMALL = ["net.widths=[32,16]", "threads=1", "device=cpu", "report=false", "finetune.candidates=[]"]
-# These families bring networks of their own.
-ON_ANY_STACK = [family for family in FAMILIES if family not in ("mae", "recursive")]
 AVERAGED = "finetune.candidates=[{dropout:0.1},{dropout:0.3}]"
 
 
@@ -166,7 +164,7 @@ def test_filling_blanks_leaves_every_other_cell_as_typed(runs, command):
     assert float(price) > 3000
 
 
-@pytest.mark.parametrize("family", ON_ANY_STACK)
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("net", ["mlp", "conv"])
 def test_every_family_reloads_and_finds_outliers(family, net, digits, command):
     done = command(
@@ -183,7 +181,7 @@ def test_every_family_reloads_and_finds_outliers(family, net, digits, command):
     assert scores.equals(model.outliers(mixed)["score"])
 
 
-@pytest.mark.parametrize("family", ON_ANY_STACK)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_rebuilds_and_samples_or_says_that_it_cannot(family, new, command):
     run = command(
         "run", "data.path=new.csv", "data.target=kind", f"family={family}", *SMALL, *BRIEF

@@ -15,7 +15,7 @@ from pretrain.training import hardware
 from pretrain.training.model import StackedModel
 
 # `mae` and `recursive` bring networks of their own, and their own files hold them to the contract.
-OBJECTIVES = [name for name in FAMILIES if name not in ("none", "mae", "recursive")]
+OBJECTIVES = [name for name in FAMILIES if name != "none"]
 ONE_MATRIX = {"pca", "ica", "kmeans", "rbm", "sparse_coding"}
 # Each of these takes one kind of block only.
 OWN_BLOCK = {"kernel_pca", "ladder"}

@@ -30,8 +30,6 @@ OWN_FIGURES = {
     ("sparse", "mlp"): ["The sparse code"],
     ("pca", "conv"): ["Spectrum"],
 }
-# These need a block of their own, and are among the tests of each kind of input.
-ON_PLAIN_BLOCKS = [name for name in FAMILIES if name not in ("mae", "recursive")]
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +67,7 @@ def test_a_family_shows_its_own_figures(name, net, few, folder):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("net", NETS)
-@pytest.mark.parametrize("name", ON_PLAIN_BLOCKS)
+@pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_gives_a_report_what_it_asks_for(name, net, few, folder):
     """Only the parts that call the family, and without files, since drawing is slow."""
     run(few, folder, f"family={name}", *NETS[net], "labels=30", *BRIEF)

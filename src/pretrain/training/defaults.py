@@ -33,7 +33,7 @@ class Recipe(NamedTuple):
 
 # The average of several networks makes up for shorter training.
 TABLE_RECIPE = Recipe(effort=30.0)
-RESNET_RECIPE = Recipe(effort=110.0, dropout=0.0, label_smoothing=0.2)
+RESNET_RECIPE = Recipe(effort=80.0, dropout=0.0, label_smoothing=0.2)
 
 
 def default_stage(name: str, settings: Settings, rows: int, inputs: Inputs) -> Settings:

@@ -62,11 +62,7 @@ class Span:
         """
         if self.front:
             return self.front.core_kind
-        if self.inputs:
-            return self.inputs.kind
-        if self.start:
-            return "code"
-        return ("table", "signal", "image")[len(self.blocks.in_shape) - 1]
+        return self.inputs.kind if self.inputs else "code"
 
     def rows(self, rows: Rows) -> Rows:
         """What the family trains on, given the rows that enter the span's lowest block."""

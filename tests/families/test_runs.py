@@ -8,7 +8,7 @@ from helpers import BRIEF, configure, dataset, same, shop
 from test_contract import OBJECTIVES
 
 import pretrain
-from pretrain.data.readers.named import load_named
+from pretrain.data.load import load_corpus
 from pretrain.errors import UserError
 from pretrain.training import plan
 from pretrain.training.fit import Run, fit
@@ -44,7 +44,7 @@ def small(options):
 
 @cache
 def few_digits():
-    digits = load_named("digits", None)
+    digits = load_corpus(configure().data).holdout()
     positions = torch.arange(300)
     return dataset(digits.train.rows[positions], digits.train.targets[positions], classes=10)
 

@@ -46,6 +46,13 @@ class RunSpec:
     # True for a run that its user looks at by itself, and that is checked for dead units.
     alone: bool = False
 
+    def recall(self) -> "Outcome | None":
+        """The run's earlier outcome, unless it lacks the validation outputs that are now wanted."""
+        outcome = recall(self.folder)
+        if outcome and self.config.finetune.calibrate is True and not (self.folds or self.alone):
+            return outcome if "validation_predictions" in outcome.arrays else None
+        return outcome
+
 
 @dataclass
 class Outcome:
@@ -80,7 +87,7 @@ def perform(
                 # A job of an earlier command may still be at work on another machine.
                 stack.enter_context(locked(spec.folder))
             try:
-                outcome = recall(spec.folder) or _fit_baseline(spec, inputs)
+                outcome = spec.recall() or _fit_baseline(spec, inputs)
                 if outcome:
                     outcomes[spec.folder] = outcome
                 else:
@@ -168,7 +175,7 @@ class JobQueue:
         finished = {}
         self.specs = defaultdict(list)
         for spec in specs:
-            outcome = recall(spec.folder)
+            outcome = spec.recall()
             if outcome:
                 finished[spec.folder] = outcome
                 self.progress.expect(-spec.steps)

@@ -93,9 +93,10 @@ class StudyProtocol:
         config = self.resources.assign(arm_config).but(labels=key.labels, seed=key.seed)
         if self.folds:
             return without_test_rows(config)
-        # Calibrating trains a second model. Only the first seed's runs can become best/, and they
-        # are chosen by that model's score.
-        return config.but(finetune=config.finetune.but(calibrate=key.seed == self.seeds[0]))
+        # Calibrating trains further models, so it is kept for the runs that can become best/,
+        # which are chosen by those models' scores.
+        candidate = (key.labels, key.seed) == (self.budgets[-1], self.seeds[0])
+        return config.but(finetune=config.finetune.but(calibrate=candidate))
 
     def baseline_config(self, key: RunKey) -> RunConfig:
         config = self.config_of(key, self.base)

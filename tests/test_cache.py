@@ -193,7 +193,7 @@ def test_a_resumed_stage_takes_only_the_steps_that_are_left(digits, tmp_path, mo
     # A mark on the saved curve survives only if those steps are not taken again.
     (path,) = tmp_path.glob(".resume/*")
     saved = cache.read_state(path)
-    saved.facts["curve"][0]["supervised"] = -1
+    saved.facts["curves"][0][0]["supervised"] = -1
     cache.write_state(path, cache.pack(saved))
     train_in(tmp_path, digits, config)
     curve = json.loads((tmp_path / "curves.json").read_text())["finetune"]

@@ -67,7 +67,8 @@ def test_studies_return_their_tables_and_models_and_leave_no_file(blobs, tmp_pat
         blobs, arms=arms, baselines=False, labels=90, overrides=SMALL, **common
     )
     assert list(study.summary.arm) == ["none", "thin one"] and "90 labels" in study.verdict
-    search = pretrain.sweep(blobs, trials=2, overrides=[*SMALL, "finetune.lr=1e-9,0.01"], **common)
+    space = [*SMALL, "finetune.lr=1e-9,0.01"]
+    search = pretrain.sweep(blobs, trials=2, measure="brier", overrides=space, **common)
     assert search.settings == {"finetune.lr": 0.01} and len(search.trials) == 2
     for result in (study, search):
         assert (result.best.predict(x)["prediction"].astype(int) == y).mean() > 0.9

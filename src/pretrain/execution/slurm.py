@@ -4,13 +4,14 @@ import getpass
 import hashlib
 import io
 import math
+import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ QUEUE_SECONDS = 10
 # Slurm's usual limit on the size of a job array.
 MAX_ARRAY = 1000
 WARNING_SECONDS = 30
+CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
 def require_slurm() -> None:
@@ -112,9 +114,14 @@ class Cluster:
                 absent = {job for job in waiting if queued is not None and job.job_id not in queued}
 
 
-def own_environment() -> AbstractContextManager[None]:
+@contextmanager
+def own_environment() -> Iterator[None]:
     """Inside a job, hide that job's variables, which new jobs would take for their own."""
-    return submitit.helpers.clean_env()
+    # These name the cluster, not a job, and submitit would hide them too.
+    kept = {name: os.environ[name] for name in CLUSTER_VARIABLES if name in os.environ}
+    with submitit.helpers.clean_env():
+        os.environ.update(kept)
+        yield
 
 
 def _pause(began: float) -> None:

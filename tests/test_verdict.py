@@ -108,6 +108,14 @@ def test_too_few_rows_do_not_read_like_no_gain():
     assert "too few seeds to tell" in unsteady and "more seeds would narrow" in unsteady
 
 
+def test_a_faultless_control_is_not_answered_with_a_call_for_more_labels():
+    targets = np.arange(40) % 2
+    arms = {"none": ArmRole("control"), "dae": ArmRole("pretrained", ("none",))}
+    runs = [ArmRun(name, 40, seed, np.eye(2)[targets]) for name in arms for seed in range(2)]
+    told = words(ComparisonRecord.of(Design("t", arms, "error", 4), ScoredRows(targets), runs))
+    assert "already makes no mistake" in told and "too few" not in told
+
+
 def test_the_same_labelled_rows_in_every_seed_are_owned_up_to():
     levels = {"none": 20, "dae": 15}
     assert "With these 100 labelled rows" in words(compared(levels, training_labels=100))

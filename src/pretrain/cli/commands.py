@@ -50,7 +50,7 @@ def _show_comparison(result: Any, terminal: Terminal, options: Namespace) -> int
     console.show_blocks(result.blocks)
     _show_files(result, terminal, record.remarks())
     if record.chosen:
-        say("To predict new rows with the chosen model:")
+        say("To predict with the chosen model, give any file of rows as data.path:")
         say(f"  {_predict_command(result, options)}")
     return 1 if record.failed else 0
 

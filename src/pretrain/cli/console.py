@@ -56,12 +56,18 @@ def show_comparison(record: ComparisonRecord) -> None:
         if name in columns and sum(widths[column] for column in columns) - 2 > _console().width:
             columns.remove(name)
     _table(columns, ([line[name] for name in columns] for line in lines), sections=True)
-    remarks = record.remarks()
+    remarks = [*_descriptions(record), *record.remarks()]
     if remarks:
         for remark in (*remarks, ""):
             say(remark)
     for paragraph in record.paragraphs:
         _console().print(printable(paragraph), end="\n\n")
+
+
+def _descriptions(record: ComparisonRecord) -> list[str]:
+    """A line for each row whose name alone says little."""
+    arms = record.design.arms
+    return [f"{name}: {arm.description}" for name, arm in arms.items() if arm.description]
 
 
 def _result_cells(row: SummaryRow, record: ComparisonRecord) -> dict[str, str]:

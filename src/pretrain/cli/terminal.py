@@ -20,15 +20,13 @@ class Terminal(Frontend):
         from pretrain.studies.reading import network_name
 
         shape = "×".join(map(str, data.preprocessing.shape))
-        classes = f", {len(data.classes)} classes" if data.classes else ""
+        classes = f"; {len(data.classes)} classes" if data.classes else ""
         if folds:
-            rows = f"{data.label_count:,} labelled rows of {shape}{classes}, in {folds} folds"
+            rows = f"{data.label_count:,} labelled rows in {folds} folds"
         else:
             training, held_out = len(data.train.rows), len(data.test.rows)
-            rows = (
-                f"{training:,} training and {held_out:,} {plan.score_on} rows of {shape}{classes}"
-            )
-        say(f"{data.name}: {rows}")
+            rows = f"{training:,} training and {held_out:,} {plan.score_on} rows"
+        say(f"{data.name}: {rows}, each with {shape} inputs{classes}")
         for note in data.notes:
             say(f"  {note}")
         self.warn(data.warnings)

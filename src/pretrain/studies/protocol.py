@@ -18,6 +18,7 @@ from pretrain.studies.measures import choose_measure
 from pretrain.studies.reading import network_name, target_name
 from pretrain.studies.scoring import choose_folds, equal_budget, scored_rows, without_test_rows
 from pretrain.studies.tuning import trial_seeds
+from pretrain.studies.wording import listed
 from pretrain.training.plan import Plan, planned_steps
 
 LARGE_DATA_ROWS = 10_000
@@ -194,6 +195,12 @@ class StudyProtocol:
         if arm.time_of:
             description = "{1}, fine-tuned for as long as {0} takes in all".format(*arm.time_of)
             return ArmRole(arm.role, arm.controls, description)
+        if arm.name != CONTROL and not arm.controls:
+            served = listed(name for name, other in self.arms.items() if arm.name in other.controls)
+            network = network_name(self._plan(arm, self.budgets[-1]).model_dump())
+            return ArmRole(
+                arm.role, (), f"the control of {served}, from random weights ({network})"
+            )
         slowed = bool(self._lower_rates(arm)) and not self.study.trials
         return ArmRole(arm.role, arm.controls, slower=slowed and not self._rates_to_match(arm))
 

@@ -85,7 +85,9 @@ class _Budget:
         if self.tried:
             lead = min(self.helping or self.tried, key=_tested_score)
             sentences = [f"{opening}, {self._answer(lead)}.", self._figures(lead)]
-            sentences += [*self._outlook(lead), *self._rivals(lead)]
+            sentences += [*self._failed_control(), *self._outlook(lead)]
+            if (SELF_TRAINING, self.labels) in self.evidence.predictions:
+                sentences.append(self._self_training(lead))
         sentences += self._other_arms()
         if same_rows and not self.design.folds and self.tried:
             sentences.append(
@@ -102,6 +104,8 @@ class _Budget:
             return "pretraining hurts"
         if any(row.held_back_by for row in self.tried):
             return "pretraining is not shown to help"
+        if self._control(lead).mean == 0:
+            return "the control already makes no mistake, which leaves pretraining little to gain"
         if self._settled():
             return "pretraining gains little or nothing"
         scarce = "labels" if self.design.folds else f"{self.design.score_on} rows"
@@ -115,7 +119,7 @@ class _Budget:
         gain = Gain(row.measure_gain or 0, row.measure_ci_low, row.measure_ci_high)
         text = (
             f"The {self.measure.words} of {name} is {self._score(row)} against "
-            f"{self._score(control)} for {control.arm} ({self._gain(gain, control)})"
+            f"{self._score(control)} for {control.arm} ({self._gain(gain)})"
         )
         familiar = MEASURES[familiar_measure(row.measure)]
         if familiar is not self.measure:
@@ -126,7 +130,12 @@ class _Budget:
     def _outlook(self, lead: SummaryRow) -> list[str]:
         """What size of gain is ruled out, and what would narrow the interval."""
         open_rows = [row for row in self.tried if row.verdict == "unclear"]
-        if self.helping or not open_rows or lead.seed_share is None:
+        if (
+            self.helping
+            or not open_rows
+            or lead.seed_share is None
+            or self._control(lead).mean == 0
+        ):
             return []
         widest = max(self.tried, key=lambda row: row.measure_ci_high or 0)
         bound, control = widest.measure_ci_high or 0, self._control(widest)
@@ -137,7 +146,7 @@ class _Budget:
             scope = " for every arm" if len(self.tried) > 1 else ""
             points = " points" if self.measure.unit == "%" else ""
             sentences.append(
-                f"A gain above {number(bound, like=control.measure_mean)}{points} "
+                f"A gain above {number(bound, like=self._typical)}{points} "
                 f"({math.ceil(100 * bound / _tested_score(control))}% of the control's "
                 f"{self.measure.words}) is ruled out{scope}."
             )
@@ -158,19 +167,15 @@ class _Budget:
             )
         return "Most of the doubt comes from the seeds, so more seeds would narrow the interval."
 
-    def _rivals(self, lead: SummaryRow) -> list[str]:
-        sentences = []
+    def _failed_control(self) -> list[str]:
         failed = [row for row in self.tried if row.control_failed]
-        if failed:
-            control, linear = self._control(failed[0]), self.rows[self.design.linear]
-            sentences.append(
-                f"The control failed: {control.arm} ({self._score(control)}) is clearly worse "
-                f"than a linear model ({self._score(linear)}), so an arm helps only "
-                "if it beats that too."
-            )
-        if (SELF_TRAINING, self.labels) in self.evidence.predictions:
-            sentences.append(self._self_training(lead))
-        return sentences
+        if not failed:
+            return []
+        control, linear = self._control(failed[0]), self.rows[self.design.linear]
+        return [
+            f"The control failed: {control.arm} ({self._score(control)}) is clearly worse than a "
+            f"linear model ({self._score(linear)}), so an arm helps only if it beats that too."
+        ]
 
     def _self_training(self, lead: SummaryRow) -> str:
         row = self.rows[SELF_TRAINING]
@@ -233,12 +238,16 @@ class _Budget:
     def _control(self, row: SummaryRow) -> SummaryRow:
         return self.rows[row.measure_control or ""]
 
-    def _score(self, row: SummaryRow) -> str:
-        like = max(map(_tested_score, self.tried))
-        return number(row.measure_mean, like=like) + self.measure.unit
+    @property
+    def _typical(self) -> float:
+        """The score whose decimals all figures in the paragraph get."""
+        return max(map(_tested_score, self.tried))
 
-    def _gain(self, gain: Gain, control: SummaryRow) -> str:
-        value, low, high = (number(v, like=control.measure_mean) for v in gain[:3])
+    def _score(self, row: SummaryRow) -> str:
+        return number(row.measure_mean, like=self._typical) + self.measure.unit
+
+    def _gain(self, gain: Gain) -> str:
+        value, low, high = (number(v, like=self._typical) for v in gain[:3])
         return f"gain {value}, 95% interval {low} to {high}" if low else f"gain {value}"
 
 

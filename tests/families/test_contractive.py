@@ -3,8 +3,10 @@ import torch
 from helpers import conv, dense, family, rows, terms
 from user_blocks import Gated
 
+from pretrain.families.contractive import estimated_penalty
 from pretrain.nets.blocks import BlockSpec
 from pretrain.nets.stack import Stack
+from pretrain.nets.transformer import PLAIN_TOKENS, Transformer
 
 
 def jacobian_norm(block, x):
@@ -58,3 +60,10 @@ def test_over_a_stack_each_blocks_penalty_is_added():
     torch.testing.assert_close(
         terms(family("contractive", blocks, weight=1), x)["contraction"], expected
     )
+
+
+def test_the_penalty_of_attention_has_a_gradient_however_many_tokens_there_are():
+    # With this many tokens a CPU would choose a fused kernel, as a GPU always would.
+    block = Transformer(BlockSpec((1, PLAIN_TOKENS + 1), 4, pool=1))
+    estimated_penalty(block, torch.randn(2, *block.in_shape))[1].backward()
+    assert block.layer.self_attn.in_proj_weight.grad.any()

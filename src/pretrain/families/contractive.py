@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pretrain.families.ae import Autoencoder
 from pretrain.families.base import Batch, Terms, batch_loss
@@ -71,7 +72,9 @@ def exact_penalty(block: Dense | Conv, x: Tensor) -> tuple[Tensor, Tensor]:
 
 def estimated_penalty(block: Block, x: Tensor) -> tuple[Tensor, Tensor]:
     """As `exact_penalty`, in expectation, through the block's own forward pass."""
-    code, gradient = _pull_back(block, x, lambda code: 2 * chance_like(0.5, code) - 1)
+    # The fused attention kernels have no second derivative.
+    with sdpa_kernel(SDPBackend.MATH):
+        code, gradient = _pull_back(block, x, lambda code: 2 * chance_like(0.5, code) - 1)
     return code, full_precision(gradient).square().sum()
 
 

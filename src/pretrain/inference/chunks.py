@@ -1,7 +1,7 @@
 """Computing a result a chunk of rows at a time."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -12,7 +12,12 @@ from pretrain.data.rows import Rows
 @contextmanager
 def evaluating(device: torch.device) -> Iterator[None]:
     """Without gradients and in full precision, whatever the caller has switched on."""
-    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+    with torch.no_grad(), torch.autocast(device.type, enabled=False), ExitStack() as on_gpu:
+        if device.type == "cuda":
+            # `seeded` seeds the current GPU only.
+            on_gpu.enter_context(torch.cuda.device(device))
+            # By default, cuDNN would compute fp32 convolutions in the shorter TF32.
+            on_gpu.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
         yield
 
 

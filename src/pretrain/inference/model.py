@@ -164,7 +164,7 @@ class Model:
         """
         self.run.require_own_values("sample")
         family, inputs = self.run.pretrained.data_family, self.preprocessing
-        with seeded(seed, "sample"), evaluating(self.device):
+        with evaluating(self.device), seeded(seed, "sample"):
             parts = torch.arange(count).split(SAMPLED_AT_ONCE)
             drawn = torch.cat([family.sample(len(part)) for part in parts])
         values = inputs.invert(drawn).cpu().numpy()

@@ -72,7 +72,7 @@ class Embedding(Family):
         if span.kind == "patches":
             raise UserError(
                 "neighbours are whole rows, and this block trains on patches; "
-                "use 'stages=[unrolled,finetune]'"
+                "use another net or family"
             )
         defaults = defaults_for(span)
         settings = settings.but(**{k: defaults[k] for k in ROWS if getattr(settings, k) == "auto"})

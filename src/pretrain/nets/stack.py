@@ -1,4 +1,4 @@
-"""The stack of blocks whose weights survive pretraining, and the network that adds a head."""
+"""The stack of blocks whose weights survive pretraining."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any

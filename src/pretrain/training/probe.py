@@ -55,7 +55,8 @@ def probe(
     left_out = leave_one_out(design(first), targets[: len(first)], sample.units, strengths)
     best = int((left_out - targets[: len(first)]).square().sum((1, 2)).argmin())
     if isinstance(task, Classification):
-        # Squared error rewards shrinking the scores, which only blurs classes, so take a fifth.
+        # Squared error rewards shrinking the scores, which only blurs classes. Two steps down
+        # `STRENGTHS` is about a fifth of its choice.
         best = max(0, best - 2)
     solution = ridge(map(design, chain([first], parts)), targets, strengths[best])
 

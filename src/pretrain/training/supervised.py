@@ -103,7 +103,9 @@ class SupervisedRun:
         if outputs and weighs_candidates(self.plan, self.data):
             # On the first side model alone, so that calibrating changes no prediction.
             shares = fitted_shares(self.task, outputs[0], self.held_out[0].targets)
-        predictor = Ensemble(networks, shares.to(self.plan.device)) if networks[1:] else networks[0]
+        predictor: Predictor = networks[0]
+        if len(networks) > 1:
+            predictor = Ensemble(networks, shares.to(self.plan.device))
         if not (self.plan.finetune.calibrate and self.validation_rows):
             return predictor.eval(), self.task, None
         validation = Validation(torch.cat(outputs) @ shares, self.validation_rows)

@@ -71,7 +71,7 @@ def code_digests(kinds: Iterable[type]) -> dict[str, str]:
 
 
 def _class_digests(kind: type) -> dict[str, str]:
-    digests = {}
+    digests: dict[str, str] = {}
     for parent in kind.__mro__:
         if parent.__module__.partition(".")[0] in ("builtins", "torch"):
             continue

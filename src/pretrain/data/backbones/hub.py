@@ -16,7 +16,7 @@ def library(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise UserError(f"a backbone needs {name}; pip install 'pretrain[backbones]'") from error
+        raise UserError(f"a backbone needs {name}; pip install {name}") from error
 
 
 def find(name: str, download: bool) -> tuple[str, str]:

@@ -166,7 +166,7 @@ class Table:
         text = column.astype("string[pyarrow]")
         # A column of whole numbers with gaps is stored as floats, and 3.0 must still match 3.
         text = text.str.removesuffix(".0") if column.dtype.kind == "f" else text
-        return pa.chunked_array(pa.table({"text": text})["text"])
+        return pa.table({"text": text})["text"]
 
     def distinct(self, name: str) -> Distinct:
         """Without padding, in order of appearance; a gap is the empty string."""

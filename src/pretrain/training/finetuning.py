@@ -155,7 +155,7 @@ def _with_family(job: Job, family: Family, objective: SupervisedObjective, pool:
     inputs = family.span.rows(objective.hinted(pool, "joint hints"))
     views = None
     if plan.hints.active and not family.span.front:
-        views = augmented(pool, plan, data, job.streams["joint hints"])
+        views = augmented(pool, plan, data, job.streams.within_step("joint hints"))
     feed = Feed(inputs, plan.joint.batch_size or plan.finetune.batch_size, "joint", views)
     scale = plan.joint.weight / family.elements
 

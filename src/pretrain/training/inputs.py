@@ -16,7 +16,9 @@ MAX_STORED_BYTES = 2**28
 CALIBRATION_ROWS = 2000
 
 
-def augmented(rows: Rows, config: RunConfig, data: Dataset, generator: torch.Generator) -> Rows:
+def augmented(
+    rows: Rows, config: RunConfig, data: Dataset, generator: torch.Generator | None
+) -> Rows:
     """The rows under the run's `hints`, drawn anew whenever they are read."""
     if not config.hints.active:
         return rows

@@ -85,7 +85,8 @@ def _train_stage(
     # A front end reads only a sample of the rows, so storing them all would be wasted.
     reread = settings.epochs > 1 and not (family.closed_form or varies or span.front)
     clean = codes(fitted, below, reading, store=reread)
-    varied = codes(augmented(fitted, config, data, streams["hints"]), below, reading)
+    # A family may read further augmented rows within its step.
+    varied = codes(augmented(fitted, config, data, streams.within_step("hints")), below, reading)
     views = varied if config.hints.active and not span.front else None
     with seeded(config.seed, *stage, "training"):
         family_rows, held = span.rows(clean), span.rows(codes(held, below))

@@ -92,9 +92,7 @@ def stackable(plan: Plan, data: Dataset) -> bool:
     # Each of these works on one network as a whole.
     options = ("patience", "propagation", "freeze", "clip", "l2", "weight_elimination")
     plain = plan.stages[-1] == "finetune" and not any(getattr(settings, key) for key in options)
-    # Stacks have not yet been run on a GPU, so there they must be asked for.
-    wanted = plan.device == "cpu" or plan.graphs is True
-    return dense and plain and wanted and data.preprocessing.kind == "table"
+    return dense and plain and data.preprocessing.kind == "table"
 
 
 def stage_precision(config: RunConfig, stage: StageId, stack: Stack) -> str:

@@ -106,8 +106,10 @@ class _Budget:
             return "pretraining is not shown to help"
         if self._control(lead).mean == 0:
             return "the control already makes no mistake, which leaves pretraining little to gain"
-        if self._settled():
+        if self._settled() and not any(row.failed for row in self.rows.values()):
             return "pretraining gains little or nothing"
+        if self._settled():
+            return "the arms that finished gain little or nothing"
         scarce = "labels" if self.design.folds else f"{self.design.score_on} rows"
         if (lead.seed_share or 0) >= MOSTLY_SEEDS:
             scarce = "seeds"
@@ -212,6 +214,11 @@ class _Budget:
             ],
             "Ahead of the control, but not by enough given how many comparisons were made": [
                 row for row in unclear if (row.measure_ci_low or 0) > 0 and not row.held_back_by
+            ],
+            "Ahead of the same network from random weights, but not of a better control": [
+                row
+                for row in unclear
+                if row.measure_control != row.control and (row.ci_low or 0) > 0
             ],
             "Failed": [row for row in rows if row.failed],
         }

@@ -67,6 +67,7 @@ def test_an_arm_must_beat_its_best_control_and_is_told_against_that_one():
     good = record.rows[-1]
     assert (good.control, good.measure_control) == ("weak", "none")
     assert good.gain > 12 and 3 < good.measure_gain < 5 and "for none (gain" in words(record)
+    assert "but not of a better control: middling." in words(record)
 
 
 def test_an_arm_that_fine_tunes_more_slowly_than_its_control_is_not_said_to_hurt():

@@ -54,3 +54,15 @@ def calibrate_norms(blocks: nn.Module, rows: Rows, neutral: bool = False) -> Non
             assert norm.running_mean is not None and norm.running_var is not None
             norm.weight.copy_((norm.running_var + norm.eps).sqrt())
             norm.bias.copy_(norm.running_mean)
+
+
+@torch.no_grad()
+def raise_small_norm_scales(blocks: nn.Module) -> None:
+    """Give every unit at least the spread that it would have under a new batch norm.
+
+    A neutral norm passes on a unit's own spread. Where that is small, it shrinks further in each
+    block, and fine-tuning a deep stack stalls.
+    """
+    for norm in blocks.modules():
+        if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):
+            norm.weight.clamp_(min=1)

@@ -61,8 +61,9 @@ def compare(
     from pretrain.studies.arms import ArmComposer
 
     with _scratch(frontend) as defaults:
-        call = (data, target, overrides, config_dir, config, keys)
-        request, given = _request("compare", *call, defaults)
+        request, given = _request(
+            "compare", data, target, overrides, config_dir, config, keys, defaults
+        )
         composer = ArmComposer(request)
         with _importing_torch():
             from pretrain.results import ComparisonResult
@@ -135,8 +136,9 @@ def sweep(
     from pretrain.config.space import compose_sweep
 
     with _scratch(frontend) as defaults:
-        call = (data, target, overrides, config_dir, config, keys)
-        request, given = _request("sweep", *call, defaults)
+        request, given = _request(
+            "sweep", data, target, overrides, config_dir, config, keys, defaults
+        )
         study, base, tunable = compose_sweep(request.composer, request.overrides)
         with _importing_torch():
             from pretrain.results import SweepResult
@@ -172,7 +174,7 @@ def _request(
     keys: Mapping[str, Any],
     defaults: Sequence[str],
 ) -> tuple["Request", Any]:
-    """The call as overrides, and its data if that is in memory."""
+    """Turn the call into overrides. Also return `data` if it is in memory, or else None."""
     from pretrain.config.compose import CONFIGS
     from pretrain.config.request import Request
     from pretrain.config.run import IN_MEMORY
@@ -221,7 +223,7 @@ def _scratch(frontend: Frontend | None) -> Iterator[list[str]]:
 
 @contextmanager
 def _importing_torch() -> Iterator[None]:
-    """Importing makes many objects and no garbage, so searching for it meanwhile is wasted."""
+    """Pause the garbage collector: importing torch makes many objects, and none to collect."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -58,10 +58,10 @@ def calibrate_norms(blocks: nn.Module, rows: Rows, neutral: bool = False) -> Non
 
 @torch.no_grad()
 def raise_small_norm_scales(blocks: nn.Module) -> None:
-    """Give every unit at least the spread that it would have under a new batch norm.
+    """Raise each batch norm's scale to at least 1, the value that it is initialised with.
 
-    A neutral norm passes on a unit's own spread. Where that is small, it shrinks further in each
-    block, and fine-tuning a deep stack stalls.
+    After `calibrate_norms(neutral=True)`, the scale is the unit's own standard deviation. Where
+    that is small, the signal shrinks in each block, and fine-tuning a deep stack stalls.
     """
     for norm in blocks.modules():
         if isinstance(norm, nn.BatchNorm1d | nn.BatchNorm2d):

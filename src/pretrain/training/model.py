@@ -69,7 +69,7 @@ class StackedModel(nn.Module):
 
     @property
     def data_family(self) -> Family:
-        """The last objective whose input is the data itself, or else one that can do nothing."""
+        """The last objective that reads the data itself, or an empty `Family` if there is none."""
         lowest = [family for family in self.families.values() if family.span.inputs is not None]
         return lowest[-1] if lowest else Family(Span(self.stack, (0, 0)), None)
 

@@ -86,7 +86,7 @@ def resolve(config: RunConfig, data: Dataset) -> Plan:
 
 
 def stackable(plan: Plan, data: Dataset) -> bool:
-    """Whether the run's fine-tuning is plain enough for `training.replicates`."""
+    """Whether the run's networks can be fine-tuned together, as one batched computation."""
     net, settings = plan.net, plan.finetune
     dense = net.block == "dense" and net.readout == "top" and not net.batch_norm
     # Each of these works on one network as a whole.
@@ -96,7 +96,7 @@ def stackable(plan: Plan, data: Dataset) -> bool:
 
 
 def stage_precision(config: RunConfig, stage: StageId, stack: Stack) -> str:
-    """`mixed` looks at no block above the stage's, so that none changes the weights below it."""
+    """`mixed` ignores the blocks above the stage, so adding one leaves lower weights the same."""
     if config.precision != "mixed":
         return config.precision
     settings = config.finetune if stage.stage == "probe" else getattr(config, stage.section)
@@ -131,7 +131,7 @@ def weighs_candidates(plan: Plan, data: Dataset) -> bool:
 
 
 def planned_side_splits(plan: Plan, data: Dataset) -> list[SideSplit]:
-    """Those of the run's side models: all for calibration, or the first to weigh candidates."""
+    """The splits that side models train on: all to calibrate, or the first to weigh candidates."""
     if not (plan.finetune.calibrate or weighs_candidates(plan, data)):
         return []
     splits = side_splits(data.labelled(plan.labels, plan.seed), data.classes is not None, plan.seed)
@@ -160,7 +160,7 @@ def _default_threads(config: RunConfig, data: Dataset, stack: Stack) -> int:
 
 
 def _resolve_stages(config: RunConfig, data: Dataset) -> list[StageName]:
-    """Without a target, whatever needs no labels: `joint` is then the family's loss alone."""
+    """Without labels, keep only the unsupervised stages; `joint` then becomes `unrolled`."""
     if data.label_count or not config.supervised_stage:
         return config.stages
     wanted = {"unrolled" if stage == "joint" else stage for stage in config.stages}

@@ -7,6 +7,7 @@ defaults:
 
 families: auto
 arms: {}
+averages: auto
 control: none
 seeds: 5
 baselines: true
@@ -15,7 +16,7 @@ backbone_baseline: null
 time_matched: false
 trials: 0
 
-# What `families: auto` and `self_training: auto` stand for on each kind of data.
+# What `auto` stands for in `families`, `averages` and `self_training` on each kind of data.
 by_kind:
   table:
     families: [embedding, sparse, dae]
@@ -27,12 +28,15 @@ by_kind:
       - finetune.input_noise=0.6
       - finetune.candidates=[]
   # A frozen wide stack and a trained deep one each lose badly on some data, so both take part.
+  # They make different mistakes, so their average often beats both.
   image:
     families: [embedding, kmeans, dae]
     networks: {kmeans: [net=wide], sparse: [net=wide]}
+    averages: true
   photographs:
     families: [embedding, kmeans, sparse, dae]
     networks: &wide {kmeans: [net=wide], sparse: [net=wide], dae: [net=wide]}
+    averages: true
   signal:
     families: [embedding, kmeans, dae]
     networks: *wide

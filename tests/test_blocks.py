@@ -11,7 +11,7 @@ from pretrain.data.kinds.image import ImageInputs
 from pretrain.data.kinds.text import TextInputs
 from pretrain.families.base import Family
 from pretrain.families.pca import PrincipalComponents
-from pretrain.nets import wide_signal
+from pretrain.nets import wide, wide_signal
 from pretrain.nets.activations import ACTIVATIONS
 from pretrain.nets.decoder import Decoder
 from pretrain.nets.stack import build_stack
@@ -112,6 +112,15 @@ def test_a_wide_block_keeps_both_signs_of_each_atom():
     block.core.linear.weight.data.neg_()
     torch.testing.assert_close(block(x), torch.cat([negative, positive], 1))
     assert not torch.allclose(positive, negative)
+
+
+@pytest.mark.parametrize("shape", [(3, 9, 8), (2, 40)])
+def test_a_wide_block_gives_the_same_code_in_parts(shape, monkeypatch):
+    x = smooth(20, *shape)
+    block = prepared(x, "net=wide", "net.widths=[5]").blocks[0]
+    whole = block(x)
+    monkeypatch.setattr(wide, "RESPONSES_PER_VALUE", 0)
+    torch.testing.assert_close(block(x), whole)
 
 
 def test_a_wide_block_on_signals_summarises_each_dilation():

@@ -9,10 +9,10 @@ from torch.nn import functional as F
 from pretrain.errors import UserError
 from pretrain.nets import fast_cpu, pooling
 from pretrain.nets.activations import ACTIVATIONS
-from pretrain.nets.convolution import transposed_convolution
+from pretrain.nets.convolution import batch_norm, convolution, transposed_convolution
 from pretrain.nets.fast_cpu import softplus
 from pretrain.nets.noise import chance, dropout
-from pretrain.nets.pooling import hard_pool, soft_pool, upsample
+from pretrain.nets.pooling import hard_pool, max_pool, soft_pool, upsample
 from pretrain.nets.stack import build_stack
 
 SIZES = pytest.mark.parametrize(("shape", "size"), [((2, 3, 6, 8), 2), ((2, 3, 7, 11), 3)])
@@ -134,3 +134,17 @@ def test_softplus_and_its_gradient_are_torchs():
     x = torch.tensor([-200, -20, -3, -1e-4, 0, 0.5, 15, 1e6], requires_grad=True)
     ours, theirs = ((f(x), *torch.autograd.grad(f(x).sum(), x)) for f in (softplus, F.softplus))
     torch.testing.assert_close(ours, theirs, rtol=1e-6, atol=2e-7)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_signals_convolution_pooling_and_norm_are_torchs(channels):
+    x = torch.randn(5, channels, 21).double().requires_grad_()
+    ours, norm = convolution(1, channels, 4, 5, dilation=2).double(), batch_norm(1, 4).double()
+    plain_norm = torch.nn.BatchNorm1d(4).double()
+    found = norm(max_pool(ours(x), 2))
+    expected = plain_norm(F.max_pool1d(F.conv1d(x, ours.weight, ours.bias, 1, 4, 2), 2))
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(norm.state_dict(), plain_norm.state_dict())
+    above = torch.randn_like(expected)
+    gradients = (torch.autograd.grad(y, (x, ours.weight), above) for y in (found, expected))
+    torch.testing.assert_close(*gradients)

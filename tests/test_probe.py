@@ -66,3 +66,11 @@ def test_finetuning_starts_from_the_probes_head(digits):
     tuned = fitted(digits, *settings, "stages=[probe,finetune]")
     assert alone.outputs.std() > 0.5
     torch.testing.assert_close(tuned.outputs, alone.outputs, atol=1e-3, rtol=0)
+
+
+def test_where_images_may_be_flipped_the_second_view_is_the_mirror_image():
+    x = torch.rand(140, 1, 4, 4)
+    data = dataset(x, (x[:, 0, :2].mean((1, 2)) > 0.5).long(), classes=2)
+    result = fitted(data, *LINEAR, "data.flips=true", "probe.views=2")
+    torch.testing.assert_close(result.network(x.flip(3)), result.network(x), atol=1e-3, rtol=0)
+    assert result.scores["error"] < 20

@@ -106,7 +106,7 @@ def _with_lists(overrides: Sequence[str]) -> list[str]:
     for override in overrides:
         key, _, value = override.partition("=")
         key = "families" if key == "family" else key
-        plural = key in ("labels", "families") and value != "auto"
+        plural = key in ("labels", "families", "averages") and value != "auto"
         listed.append(f"{key}=[{value.strip('[]')}]" if plural else override)
     return listed
 

@@ -54,6 +54,8 @@ class KindDefaults(Section):
     self_training_overrides: list[str] = Field(default_factory=lambda: ["finetune.consistency=1"])
     # Overrides that put a family's arm on the network where it does best.
     networks: dict[str, list[str]] = Field(default_factory=dict)
+    # Whether each of those arms is also averaged with the default control.
+    averages: bool = False
 
 
 class ArmsConfig(Section):
@@ -64,6 +66,7 @@ class StudyConfig(ScoringConfig, ArmsConfig):
     """The keys that `compare` adds to those of a run."""
 
     families: Auto | Annotated[list[str], OneOrMore]
+    averages: Auto | Annotated[list[str], OneOrMore]
     by_kind: dict[str, KindDefaults]
     labels: Auto | Annotated[list[Budget], OneOrMore, Field(min_length=1)]
     control: str

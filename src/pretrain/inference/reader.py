@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,8 +26,8 @@ from pretrain.nets.stack import BLOCKS, Stack, build_stack
 from pretrain.storage import run_folder as files
 from pretrain.storage.record import FORMAT, RunRecord
 from pretrain.training.model import StackedModel
-from pretrain.training.network import predictor_for
-from pretrain.training.tasks import Classification, Regression, Task
+from pretrain.training.network import Average, predictor_for
+from pretrain.training.tasks import Classification, Regression, Task, plain_task
 
 State = dict[str, Tensor]
 M = TypeVar("M", bound=nn.Module)
@@ -39,6 +40,22 @@ def open_run(folder: Path, imports: Sequence[str] = ()) -> SavedRun:
     """Open a run, or the best run of a comparison or sweep. Only `imports` may be imported."""
     if not (folder / files.RESULT).exists() and (folder / files.BEST).is_dir():
         folder = folder / files.BEST
+    run = _open_one(folder, imports)
+    if not run.record.averaged_with:
+        return run
+    numbers = range(1, len(run.record.averaged_with) + 1)
+    members = [run, *(_open_one(folder / files.AVERAGED_WITH / str(k), imports) for k in numbers)]
+    networks, tasks = [], []
+    for member in members:
+        alike = (member.preprocessing, member.classes) == (run.preprocessing, run.classes)
+        if not (alike and member.network and member.task):
+            raise _damaged(folder / files.AVERAGED_WITH, "its runs do not predict the same thing")
+        networks.append(member.network)
+        tasks.append(member.task)
+    return replace(run, network=Average(networks, tasks).eval(), task=plain_task(run.classes))
+
+
+def _open_one(folder: Path, imports: Sequence[str]) -> SavedRun:
     record = _read_record(folder)
     config, data_paths = _read_config(folder)
     _check_trusted(config.family.target, imports)

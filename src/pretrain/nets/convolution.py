@@ -7,10 +7,26 @@ from torch.nn import functional as F
 from pretrain.nets import fast_cpu
 
 
+class SignalConvolution(nn.Conv1d):
+    """Treats a signal as an image of one row, since only images have fast channels-last kernels."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight.unsqueeze(2).to(memory_format=torch.channels_last)
+        padding, dilation = (0, int(self.padding[0])), (1, self.dilation[0])
+        return F.conv2d(x.unsqueeze(2), weight, self.bias, 1, padding, dilation).squeeze(2)
+
+
+class SignalBatchNorm(nn.BatchNorm1d):
+    """Takes each step as a row, which keeps the channels-last layout."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.mT.flatten(0, 1)).view(x.mT.shape).mT
+
+
 def convolution(
     axes: int, inputs: int, outputs: int, kernel: int, dilation: int = 1, bias: bool = True
 ) -> nn.Conv1d | nn.Conv2d:
-    kind = nn.Conv1d if axes == 1 else nn.Conv2d
+    kind = SignalConvolution if axes == 1 else nn.Conv2d
     padding = kernel // 2 * dilation
     return kind(inputs, outputs, kernel, padding=padding, dilation=dilation, bias=bias)
 
@@ -23,7 +39,7 @@ def use_channels_last(module: nn.Module) -> None:
 
 
 def batch_norm(axes: int, channels: int) -> nn.BatchNorm1d | nn.BatchNorm2d:
-    return nn.BatchNorm2d(channels) if axes == 2 else nn.BatchNorm1d(channels)
+    return nn.BatchNorm2d(channels) if axes == 2 else SignalBatchNorm(channels)
 
 
 def convolve(maps: Tensor, weight: Tensor, dilation: int = 1) -> Tensor:

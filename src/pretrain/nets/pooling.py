@@ -19,7 +19,10 @@ Pooling = Callable[[Tensor, int], tuple[Tensor, Unpool]]
 def max_pool(z: Tensor, size: int) -> Tensor:
     if fast_cpu.suits_pairs(z, size):
         return fast_cpu.pool_by_pairs(z)[0]
-    return F.max_pool1d(z, size) if z.dim() == 3 else F.max_pool2d(z, size)
+    if z.dim() == 3:
+        # As an image of one row, which keeps the channels-last layout.
+        return F.max_pool2d(z.unsqueeze(2), (1, size)).squeeze(2)
+    return F.max_pool2d(z, size)
 
 
 def hard_pool(z: Tensor, size: int) -> tuple[Tensor, Unpool]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pretrain.config.net import NetConfig
-from pretrain.data.rows import Rows
+from pretrain.data.rows import Rows, chunk_values
 from pretrain.nets.activations import ACTIVATIONS, Bounds
 from pretrain.nets.blocks import Block, BlockSpec, Dense, Shape, pooled_shape
 from pretrain.nets.convolution import windows
@@ -26,14 +26,19 @@ PATCH_ROWS = 1200
 # Short atoms let a tied decoder start with an output of about the patches' size.
 ATOM_LENGTH = 0.3
 
-WIDTHS = [256, 1024]
+# Rows are encoded in parts whose responses are at most this many times a chunk of inputs.
+RESPONSES_PER_VALUE = 32
+
+COLOUR_WIDTHS = [256, 512, 1024]
+GREY_WIDTHS = [128, 256, 512]
 # Images fewer pixels across than this have few kinds of patch, and get fewer and smaller atoms.
 SMALL_SIDE = 16
 SMALL_WIDTHS = [64, 256]
+MIN_POOLED_SIDE = 7
 # Larger images are first shrunk, by a whole factor, to no fewer pixels across than this.
 WORKING_SIDE = 32
 # More channels than this are narrowed to their principal components.
-MAX_CHANNELS = 64
+MAX_CHANNELS = 32
 NARROWING_ROWS = 300
 
 
@@ -82,6 +87,18 @@ class PatchBlock(Block):
         """Some random patches of each row, whitened to a mean variance of 1."""
         raise NotImplementedError
 
+    def encode(self, x: Tensor) -> Tensor:
+        """The code of a few rows."""
+        raise NotImplementedError
+
+    def pre_activation(self, x: Tensor) -> Tensor:
+        """A row has hundreds of responses for each input, and too many would not fit the cache."""
+        if torch.compiler.is_exporting():
+            return self.encode(x)
+        responses = self.spec.width * math.prod(self.in_shape[1:])
+        rows = max(1, RESPONSES_PER_VALUE * chunk_values(x.device) // responses)
+        return torch.cat([self.encode(part) for part in x.split(rows)])
+
     def core_rows(self, rows: Rows) -> Rows:
         patches = rows.spaced(PATCH_ROWS).map(self.whitened_patches).tensor()
         return Rows(patches, rows.device)
@@ -122,10 +139,11 @@ class Wide(PatchBlock):
             return block_class("wide_signal").layout(net.but(block="wide_signal"), shape)
         side = min(shape[1:], default=0)
         small = side < SMALL_SIDE
-        net = net.fill(widths=SMALL_WIDTHS if small else WIDTHS)
+        widths = GREY_WIDTHS if shape[0] == 1 else COLOUR_WIDTHS
+        net = net.fill(widths=SMALL_WIDTHS if small else widths)
         depth = range(len(net.widths))
         kernels = [5 if k == 0 and not small else 3 for k in depth]
-        pools = [2 if side >> k >= 8 else 1 for k in depth]
+        pools = [2 if side >> k >= MIN_POOLED_SIDE else 1 for k in depth]
         return net.fill(kernel=kernels, pool=pools, batch_norm=False, readout="all")
 
     def prepare(self, rows: Rows) -> None:
@@ -183,13 +201,14 @@ class Wide(PatchBlock):
         z = F.conv2d(x, filters.contiguous(memory_format=torch.channels_last))
         return torch.addcmul(bias.to(z.dtype)[:, None, None], z, contrast.to(z.dtype))
 
-    def pre_activation(self, x: Tensor) -> Tensor:
+    def encode(self, x: Tensor) -> Tensor:
         z, size, threshold = self.responses(x), self.spec.pool, self.level.threshold
         if self.level.averages:
             # Windows overlap their neighbours, so that a small shift changes the maps smoothly.
             margin = size // 2
             window = (size + 2 * margin, size, margin)
-            pooled = [F.avg_pool2d((sign - threshold).relu_(), *window) for sign in (z, -z)]
+            signs = z - threshold, -threshold - z
+            pooled = [F.avg_pool2d(sign.relu_(), *window) for sign in signs]
         else:
             pooled = [(F.max_pool2d(sign, size) - threshold).relu_() for sign in (z, -z)]
         # The root evens out strong and weak responses; the offset keeps its slope finite.

@@ -72,7 +72,7 @@ class WideSignal(PatchBlock):
         patches = torch.cat([self._sample(x, dilation) @ whitener for dilation, whitener in pairs])
         return F.normalize(patches) * math.sqrt(patches.shape[1])
 
-    def pre_activation(self, x: Tensor) -> Tensor:
+    def encode(self, x: Tensor) -> Tensor:
         # Whitening amplifies small differences between neighbouring steps, which bf16 would lose.
         with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
             x = x.to(self.whiteners.dtype)

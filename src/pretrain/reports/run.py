@@ -37,7 +37,7 @@ from pretrain.studies.reading import (
     target_name,
 )
 from pretrain.studies.run_warnings import CONSTANT_ANSWERS, DEAD_UNITS, run_warnings
-from pretrain.studies.wording import counted, number
+from pretrain.studies.wording import counted, listed, number
 
 # What was found with the model and its data, kept for when either is no longer at hand.
 FINDINGS = f"{FIGURES}/findings.json"
@@ -86,8 +86,8 @@ def _answer(report: Report, record: RunRecord, rows: str) -> None:
     scores, labels = record.scores, counted(record.labels, "label")
     name = next((name for name in CONSTANT_ANSWERS if name in scores), None)
     if name is None:
-        listed = ", ".join(f"{key.replace('_', ' ')} {as_text(v)}" for key, v in scores.items())
-        scored = f"On {rows} rows: {listed}." if listed else "There were no rows to score it on."
+        each = ", ".join(f"{key.replace('_', ' ')} {as_text(v)}" for key, v in scores.items())
+        scored = f"On {rows} rows: {each}." if each else "There were no rows to score it on."
         report.answers = [f"Trained with {labels}. {scored}"]
         return
     measure, (constant, answer) = MEASURES[name], CONSTANT_ANSWERS[name]
@@ -96,6 +96,11 @@ def _answer(report: Report, record: RunRecord, rows: str) -> None:
         text += f" {capitalised(answer)} would give {number(scores[constant])}{measure.unit}."
     report.answers = [text]
     report.details = ["One run cannot tell whether pretraining helped; pretrain compare can."]
+    if record.averaged_with:
+        report.details.append(
+            f"The predictions are the mean of this network's and those of "
+            f"{listed(record.averaged_with)}. The codes and the training shown are this network's."
+        )
 
 
 def _saved_predictions(report: Report, folder: Path, config: Record, rows: str) -> bool:
@@ -194,6 +199,7 @@ def _settings(config: Record, record: RunRecord) -> dict[str, str]:
         ),
         "Network": network_name(config),
         "Stages": ", ".join(config["stages"]),
+        "Averaged with": listed(record.averaged_with) if record.averaged_with else "",
         "Started from": config["init"] and Path(config["init"]).name,
         "Seed": str(config["seed"]),
         "Hardware": f"{config['device']}, {config['precision']}, threads={config['threads']}",

@@ -38,6 +38,8 @@ class RunRecord(BaseModel):
     validation: Scores | None = None
     # If the scores are cross-validated, the number of folds.
     folds: int | None = None
+    # If the model is an average, the arms whose runs lie in its folder `averaged_with`.
+    averaged_with: list[str] | None = None
     labels: int = 0
     early_stopping_labels: int | None = None
     seconds: dict[str, float] = Field(default_factory=dict)

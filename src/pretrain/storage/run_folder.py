@@ -44,6 +44,8 @@ EVENTS = "events.out.tfevents.*"
 RESUME = ".resume"
 # In a comparison or a sweep, the folder of the chosen run.
 BEST = "best"
+# In the folder of an average, which is its first member's: the runs of the others, numbered from 1.
+AVERAGED_WITH = "averaged_with"
 
 # Runs that share their pretraining share its outlier reference, which is slow to compute.
 _references: WeakKeyDictionary[StackedModel, dict[str, Tensor]] = WeakKeyDictionary()
@@ -110,7 +112,7 @@ class RunFolder:
         for name, content in files.items():
             write(self.path / name, content)
         checksums = {name: _checksum(content) for name, content in files.items()}
-        record = record.model_copy(update={"checksums": checksums})
+        record = record.model_copy(update={"checksums": record.checksums | checksums})
         write_json(self.path / RESULT, record.as_json())
         if record.status == "done" or not weights:
             shutil.rmtree(self.path / RESUME, ignore_errors=True)

@@ -1,7 +1,7 @@
 """The arms of a comparison, composed from its overrides. Nothing here imports torch."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -17,6 +17,8 @@ from pretrain.studies.design import LINEAR, SELF_TRAINING, Role
 CONTROL = "none"
 CONSTANT = "constant"
 BACKBONE = "backbone"
+# Between the names of the arms in an average.
+JOINER = "+"
 RESERVED_NAMES = (CONTROL, CONSTANT, LINEAR, "trees", SELF_TRAINING, BACKBONE)
 # If the user sets any of these, the families keep the network and stages that `run` gives them.
 NETWORK_KEYS = {"net", "stages", "experiment", "layerwise", "unrolled", "finetune"}
@@ -30,6 +32,8 @@ class Arm:
     tunable: Tunable
     # The arms that it must beat, the most closely matched first.
     controls: tuple[str, ...] = ()
+    # For a pretrained arm: the control with its network and fine-tuning.
+    matched_control: str | None = None
     # For a control with extra steps: the arm whose time it gets, and the control that it extends.
     time_of: tuple[str, str] | None = None
     # For an arm with a lower fine-tuning rate, and its control: `encoder_lr` by label budget.
@@ -83,6 +87,15 @@ class ArmComposer:
             if key.startswith("family.") and not taken:
                 raise UserError(f"unknown key {key}: no family in this comparison has it")
         return arms
+
+    def averages(self, defaults: KindDefaults, arms: Iterable[str]) -> list[str]:
+        """By default, a family that was put on another network is averaged with the control."""
+        if self.study.averages != "auto":
+            return self.study.averages
+        if self.chose_network or not defaults.averages:
+            return []
+        moved = defaults.networks.keys() - self.study.arms.keys()
+        return [f"{name}{JOINER}{CONTROL}" for name in arms if name in moved]
 
     def _compose_afresh(self, *own: str) -> tuple[dict[str, Any], dict[str, str]]:
         return self.composer.values_and_search([*self.common, *own])

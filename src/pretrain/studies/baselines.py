@@ -26,8 +26,8 @@ from pretrain.seeding import derive
 from pretrain.storage.record import RunRecord
 from pretrain.studies.arms import CONSTANT
 from pretrain.studies.inputs import RunInputs
-from pretrain.studies.scoring import PLAIN_VALUES, Scored, equal_budget, pool_folds, row_arrays
-from pretrain.training.tasks import Classification, task_for
+from pretrain.studies.scoring import Scored, equal_budget, pool_folds, row_arrays
+from pretrain.training.tasks import PLAIN_VALUES, Classification, task_for
 from pretrain.training.validation import side_splits
 
 TREES = 200

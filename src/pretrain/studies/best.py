@@ -1,7 +1,7 @@
 """A comparison's best/: the model that is handed over, chosen without the test rows."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +9,10 @@ import numpy as np
 from pretrain.config.compose import CONFIGS, Composer
 from pretrain.config.net import NetConfig
 from pretrain.folders import LOCK
-from pretrain.storage.run_folder import BEST, RESULT, RunFolder, record_of
+from pretrain.storage.run_folder import AVERAGED_WITH, BEST, RESULT, RunFolder, record_of
 from pretrain.studies.design import LINEAR, Choice
 from pretrain.studies.inputs import RunInputs
-from pretrain.studies.jobs import Outcome
+from pretrain.studies.jobs import Outcome, recall
 from pretrain.studies.measures import score
 from pretrain.studies.protocol import RunKey, StudyProtocol
 from pretrain.studies.scoring import row_arrays
@@ -25,7 +25,11 @@ def save_best(
 ) -> Choice | None:
     """Put the best candidate at the largest budget, under the first seed, into best/."""
     budget = protocol.budgets[-1]
-    savable = [*protocol.arms, *(name for name in protocol.baselines if name == LINEAR)]
+    savable = [
+        *protocol.arms,
+        *protocol.averages,
+        *(name for name in protocol.baselines if name == LINEAR),
+    ]
     runs = {name: [outcomes[RunKey(name, budget, s)] for s in protocol.seeds] for name in savable}
     scores = {
         name: _selection_score(protocol, own)
@@ -36,13 +40,15 @@ def save_best(
         return None
     # A tie goes to the earlier arm, and the controls come first.
     key = RunKey(min(scores, key=scores.__getitem__), budget, protocol.seeds[0])
-    best, run = folder / BEST, folder / protocol.folder_of(key)
-    if key.arm not in protocol.arms:
+    run, *others = (folder / protocol.folder_of(member) for member in protocol.members_of(key))
+    outcome: Outcome | None = outcomes[key]
+    if key.arm in protocol.baselines:
         run = run / "model"
         if not RunFolder(run).finished():
             _save_linear_model(protocol, key, inputs, RunFolder(run))
-    if RunFolder(best).finished() != RunFolder(run).finished():
-        _copy_run(run, best)
+        outcome = recall(run)
+    assert outcome
+    _hand_over(outcome, run, others, RunFolder(folder / BEST))
     how = "cross-validation" if protocol.folds else "split"
     return Choice(key.arm, budget, how if len(scores) > 1 else "only")  # type: ignore[arg-type]
 
@@ -79,8 +85,19 @@ def _save_linear_model(
     folder.save(record, row_arrays(scored), fit)
 
 
-def _copy_run(run: Path, target: Path) -> None:
-    shutil.rmtree(target, ignore_errors=True)
-    shutil.copytree(run, target, ignore=shutil.ignore_patterns(LOCK, RESULT))
-    # Last, since it marks the copy as complete.
-    shutil.copy(run / RESULT, target)
+def _hand_over(outcome: Outcome, run: Path, others: Sequence[Path], best: RunFolder) -> None:
+    """Copy `run` and any `others` that it is averaged with, unless `best` holds them already."""
+    copies = {best.path / AVERAGED_WITH / str(k): other for k, other in enumerate(others, 1)}
+    held = best.finished()
+    # An average's file of losses is not its first member's, so the checksums may differ.
+    same = (
+        held and held.model_copy(update={"checksums": outcome.record.checksums}) == outcome.record
+    )
+    if same and all(RunFolder(copy).finished() for copy in copies):
+        return
+    shutil.rmtree(best.path, ignore_errors=True)
+    shutil.copytree(run, best.path, ignore=shutil.ignore_patterns(LOCK, RESULT))
+    for copy, other in copies.items():
+        shutil.copytree(other, copy, ignore=shutil.ignore_patterns(LOCK))
+    # Last, since its record marks the copy as complete.
+    best.save(outcome.record, outcome.arrays)

@@ -15,6 +15,7 @@ from pretrain.execution.workers import Workers
 from pretrain.storage.record import RunRecord
 from pretrain.storage.run_folder import CONFIG, RunFolder
 from pretrain.studies.arms import BACKBONE, CONTROL, ArmComposer
+from pretrain.studies.averages import averaged
 from pretrain.studies.best import save_best
 from pretrain.studies.design import LINEAR, ArmRun
 from pretrain.studies.frontend import Frontend
@@ -65,9 +66,10 @@ def run_comparison(
         with Workers(resources, count, cache, folder, frontend.study_progress()) as workers:
             comparison = Comparison(protocol, folder, workers)
             tuned = tuning.winners(workers, comparison.queue)
-            comparison.run([k for k in protocol.keys if not comparison.time_of(k)], tuned)
+            comparison.run([k for k in comparison.trained if not comparison.time_of(k)], tuned)
             # A control that gets an arm's time must wait until that time is known.
-            comparison.run([k for k in protocol.keys if comparison.time_of(k)], tuned)
+            comparison.run([k for k in comparison.trained if comparison.time_of(k)], tuned)
+        comparison.average()
         record = comparison.record()
         record.chosen = save_best(protocol, comparison.outcomes, inputs, folder)
         record.save(folder)
@@ -83,7 +85,8 @@ class Comparison:
         self.queue = JobQueue(workers.progress)
         self.outcomes: dict[RunKey, Outcome] = {}
         self.arm_runs: dict[RunKey, ArmRun] = {}
-        workers.progress.expect(sum(map(protocol.steps_of, protocol.keys)))
+        self.trained = [key for key in protocol.keys if key.arm not in protocol.averages]
+        workers.progress.expect(sum(map(protocol.steps_of, self.trained)))
 
     def run(self, keys: list[RunKey], tuned: Tuned) -> None:
         specs = {}
@@ -104,6 +107,13 @@ class Comparison:
             for folder, outcome in self.queue.collect(item, outcomes).items():
                 self._add(by_folder[folder], outcome)
             self._save_progress()
+
+    def average(self) -> None:
+        """Add the averages, once their members have run."""
+        protocol = self.protocol
+        for key in (key for key in protocol.keys if key.arm in protocol.averages):
+            members = {member.arm: self.outcomes[member] for member in protocol.members_of(key)}
+            self._add(key, averaged(members, protocol.data.classes))
 
     def record(self) -> ComparisonRecord:
         runs = [self.arm_runs[key] for key in self.protocol.keys if key in self.arm_runs]

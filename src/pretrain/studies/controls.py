@@ -51,8 +51,9 @@ def with_controls(
         if not matches:
             matches = [replace(control_for(arm, f"{CONTROL}({arm.name})"), encoder_rates=rates)]
             controls += matches
+        matched = matches[0].name
         # Pinned for the arm too, whose rate would otherwise follow each fold's number of labels.
-        arm, matched = replace(arm, encoder_rates=rates), matches[0].name
+        arm = replace(arm, encoder_rates=rates, matched_control=matched)
         if study.time_matched:
             longer = control_for(arm, f"{CONTROL}+time({arm.name})")
             others.append(replace(arm, controls=(longer.name, matched, CONTROL)))

@@ -3,16 +3,17 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from pretrain.config.run import RunConfig
-from pretrain.config.study import StudyConfig, WorkersConfig
+from pretrain.config.study import KindDefaults, StudyConfig, WorkersConfig
 from pretrain.data.dataset import Dataset
 from pretrain.errors import UserError
 from pretrain.execution.resources import Resources
 from pretrain.studies.arms import BACKBONE, CONSTANT, CONTROL, Arm, ArmComposer
+from pretrain.studies.averages import with_averaged_controls
 from pretrain.studies.controls import with_controls
-from pretrain.studies.design import LINEAR, ArmRole, Design
+from pretrain.studies.design import LINEAR, ArmRole, Design, Role
 from pretrain.studies.inputs import RunInputs
 from pretrain.studies.measures import choose_measure
 from pretrain.studies.reading import network_name, target_name
@@ -54,7 +55,10 @@ class StudyProtocol:
         self.budgets = choose_budgets(study, data, self.folds)
         self.seeds = range(base.seed, base.seed + study.seeds)
         self.plans: dict[tuple[str, int], Plan] = {}
-        self.arms = {arm.name: arm for arm in self._arms(composer)}
+        kind = "photographs" if data.preprocessing.photographs else data.preprocessing.kind
+        defaults = study.by_kind[kind]
+        self.arms = {arm.name: arm for arm in self._arms(composer, defaults)}
+        self.averages = with_averaged_controls(composer.averages(defaults, self.arms), self.arms)
         self.base = self.arms[CONTROL].config
         self._kinds_baselines = data.preprocessing.baselines(data.pool) if study.baselines else {}
         self.baselines = self._baselines()
@@ -74,13 +78,18 @@ class StudyProtocol:
 
     @property
     def keys(self) -> list[RunKey]:
-        """Every run, in the order of runs.csv."""
+        """Every run and average, in the order of runs.csv."""
         return [
             RunKey(name, budget, seed)
             for seed in self.seeds
-            for name in (*self.arms, *self.baselines)
+            for name in (*self.arms, *self.averages, *self.baselines)
             for budget in self.budgets
         ]
+
+    def members_of(self, key: RunKey) -> list[RunKey]:
+        """The runs that an average takes its predictions from; for any other key, itself."""
+        names = self.averages[key.arm].members if key.arm in self.averages else [key.arm]
+        return [key._replace(arm=name) for name in names]
 
     def steps_of(self, key: RunKey) -> float:
         return self.steps.get((key.arm, key.labels), BASELINE_STEPS * max(1, self.folds))
@@ -130,6 +139,10 @@ class StudyProtocol:
 
     def design(self) -> Design:
         roles = {name: self._role(arm) for name, arm in self.arms.items()}
+        for name, (members, role) in self.averages.items():
+            roles[name] = replace(role, slower=any(roles[member].slower for member in members))
+        # Controls first and baselines last, as in the table.
+        roles = dict(sorted(roles.items(), key=lambda item: get_args(Role).index(item[1].role)))
         roles |= dict.fromkeys(self.baselines, ArmRole("baseline", (CONTROL,)))
         if self.study.backbone_baseline:
             description = "a linear model on the frozen features of a public pretrained model"
@@ -157,9 +170,8 @@ class StudyProtocol:
         resolved = self.study.but(labels=self.budgets, folds=self.folds, measure=self.measure)
         return resolved.model_dump(exclude={*WorkersConfig.model_fields, "by_kind"})
 
-    def _arms(self, composer: ArmComposer) -> list[Arm]:
+    def _arms(self, composer: ArmComposer, defaults: KindDefaults) -> list[Arm]:
         study, inputs = self.study, self.data.preprocessing
-        defaults = study.by_kind["photographs" if inputs.photographs else inputs.kind]
         arms = composer.arms(defaults)
         if study.families == ["all"]:
             arms = [arm for arm in arms if arm.name in study.arms or self._suits_data(arm)]

@@ -15,13 +15,11 @@ from pretrain.errors import UserError
 from pretrain.studies.design import ScoredRows
 from pretrain.studies.inputs import RunInputs
 from pretrain.training.fit import Fit
-from pretrain.training.tasks import Classification, Regression, Task
+from pretrain.training.tasks import PLAIN_VALUES, Classification, Task
 
 DEFAULT_FOLDS = 5
 # With fewer labelled rows, a fifth of them is too few to score on.
 FEW_LABELS = 1000
-# The task of outputs that are in the target's own units already.
-PLAIN_VALUES = Regression(0.0, 1.0)
 
 
 def choose_folds(

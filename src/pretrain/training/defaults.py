@@ -19,8 +19,9 @@ MAX_DECAY_PER_STEP = 0.02
 NOISE_SAMPLE_ROWS = 200
 MANY_INPUTS = 2000
 # The probe takes up to this many views of each row, while they come to at most this many in all.
+# With more labels, further views gain next to nothing.
 PROBE_VIEWS = 8
-PROBE_VIEWS_IN_ALL = 8192
+PROBE_VIEWS_IN_ALL = 2048
 
 
 class Recipe(NamedTuple):

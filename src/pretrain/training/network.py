@@ -1,4 +1,4 @@
-"""The trained predictor: a stack under a linear head, or a weighted average of several."""
+"""The trained predictor: a stack under a linear head, or an average of several."""
 
 import copy
 import math
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pretrain.nets.stack import Stack
 from pretrain.seeding import seeded
+from pretrain.training.tasks import Classification, Task
 
 # Where the shortcut's steps lie, in standard deviations of a column, and how steep they are.
 STEP_POSITIONS = (-1.2, -0.5, 0.0, 0.5, 1.2)
@@ -54,14 +55,43 @@ class Ensemble(nn.Module):
 
     @property
     def stack(self) -> Stack:
-        """The first member's stack, whose codes stand for the model's."""
-        return next(module for module in self.modules() if isinstance(module, Stack))
+        return _first_stack(self)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.stack([member(x) for member in self.members], -1) @ self.shares
 
 
-Predictor = Network | Ensemble
+class Average(nn.Module):
+    """The mean of the predictions of models that were trained apart, on stacks of any kind.
+
+    Its outputs are the logarithms of the mean probabilities, or the mean values in their own units.
+    """
+
+    def __init__(self, members: Sequence["Predictor"], tasks: Sequence[Task]) -> None:
+        super().__init__()
+        self.members, self.tasks = nn.ModuleList(members), tasks
+
+    @property
+    def stack(self) -> Stack:
+        return _first_stack(self)
+
+    def forward(self, x: Tensor) -> Tensor:
+        answers = [
+            task.probabilities(member(x))
+            if isinstance(task, Classification)
+            else task.decode(member(x))[:, None]
+            for member, task in zip(self.members, self.tasks, strict=True)
+        ]
+        mean = torch.stack(answers).mean(0)
+        return mean.log() if isinstance(self.tasks[0], Classification) else mean
+
+
+Predictor = Network | Ensemble | Average
+
+
+def _first_stack(module: nn.Module) -> Stack:
+    """The first member's stack, whose codes stand for the model's."""
+    return next(part for part in module.modules() if isinstance(part, Stack))
 
 
 def predictor_for(stack: Stack, outputs: int, state: Mapping[str, Tensor]) -> Predictor:

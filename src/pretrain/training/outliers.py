@@ -7,7 +7,8 @@ from pretrain.data.kinds import Inputs
 from pretrain.data.rows import Rows
 from pretrain.training.model import StackedModel
 
-REFERENCE_ROWS = 2000
+# Percentiles are among this many training rows: as many as the multiply-adds allow, within limits.
+MOST_SCORES, FEWEST_SCORES, SCORE_WORK = 2000, 500, 2**35
 # Wide codes are kept for fewer rows, so that the file stays small.
 MOST_CODES, FEWEST_CODES, CODE_VALUES = 500, 100, 2**22
 NEIGHBOURS = 5
@@ -31,7 +32,8 @@ def build_reference(model: StackedModel, train: Rows, inputs: Inputs) -> dict[st
     if not model.data_family.finds_outliers:
         count = min(MOST_CODES, max(FEWEST_CODES, CODE_VALUES // model.stack.feature_count))
         codes = train.spaced(count).map(model.stack.features).tensor().bfloat16()
-    scores = train.spaced(REFERENCE_ROWS).map(lambda x: outlier_scores(model, codes, x)).tensor()
+    count = min(MOST_SCORES, max(FEWEST_SCORES, SCORE_WORK // max(1, model.stack.multiply_adds)))
+    scores = train.spaced(count).map(lambda x: outlier_scores(model, codes, x)).tensor()
     reference = {"codes": codes, "scores": scores.sort().values}
     if inputs.quantities:
         reference["ranges"] = value_ranges(_in_own_units(train, inputs))

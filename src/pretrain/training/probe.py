@@ -37,7 +37,10 @@ def probe(
     views, device = int(plan.probe.views), labelled.rows.device
     varied = augmented(labelled.rows, plan, data, Streams.of(plan, "probe")["hints"])
     positions = torch.arange(len(labelled.rows)).split(PART_SIZE // views)
-    parts = _features(network, [labelled.rows, *[varied] * (views - 1)], positions, precision)
+    # An exact mirror image teaches more than another random view does.
+    mirrored = labelled.rows.map(lambda images: images.flip(-1))
+    fixed = [labelled.rows, mirrored] if plan.hints.flip else [labelled.rows]
+    parts = _features(network, [*fixed, *[varied] * views][:views], positions, precision)
     targets = task.target_matrix(labelled.targets).to(device, torch.float64)
     mean_target = targets.mean(0)
     targets = targets - mean_target

@@ -4,6 +4,7 @@ An output has one column for each class, or a single one for a number. Losses al
 leading axes, such as (networks, rows, columns), and give one value for each network.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -125,6 +126,13 @@ class Regression:
 
 
 Task = Classification | Regression
+# The task of outputs that are in the target's own units already.
+PLAIN_VALUES = Regression(0.0, 1.0)
+
+
+def plain_task(classes: Sequence[str] | None) -> Task:
+    """The task of outputs that need no temperature or scaling."""
+    return Classification(len(classes)) if classes else PLAIN_VALUES
 
 
 def task_for(classes: list[str] | None, targets: Tensor) -> Task:

@@ -33,6 +33,16 @@ by_kind:
     families: [embedding, kmeans, dae]
     networks: {kmeans: [net=wide], sparse: [net=wide]}
     averages: true
+    # Longer than the control, and less regularised, since its own guesses regularise it.
+    self_training_overrides:
+      - finetune.consistency=1
+      - finetune.confidence=0.9
+      - finetune.unlabelled_batch_size=64
+      - finetune.effort=170
+      - finetune.lr=3e-3
+      - finetune.weight_decay=0.1
+      - finetune.dropout=0.1
+      - finetune.label_smoothing=0
   photographs:
     families: [embedding, kmeans, sparse, dae]
     networks: &wide {kmeans: [net=wide], sparse: [net=wide], dae: [net=wide]}

@@ -19,8 +19,9 @@ Columns
   Of peak   the multiply-adds that the work needs, as a share of what a large matrix product
             reaches in the same time and precision (for a mix, the faster one)
 
-In a comparison the peers train the same arms, budgets, seeds, folds and candidates, and for each
-cross-validated run its model on all the labels. pretrain also calibrates, judges and saves.
+In a comparison the peers train the same arms, budgets, seeds, folds and candidates on the same
+labelled rows, and for each cross-validated run its model on all the labels. pretrain also
+calibrates, judges and saves.
 
 All contenders get torch's usual number of threads, but in a comparison pretrain chooses its own
 workers and threads. A peer that is not installed is left out. The status is 1 if a line is flagged.

@@ -2,7 +2,7 @@
 # The semi-supervised recursive autoencoder (Socher et al. 2011), tuned for the polarity of movie
 # reviews. Give the sentences with data.path and data.target.
 labels: [all, 200]
-seeds: 3
+seeds: 5
 measure: error
 folds: 0
 
@@ -15,3 +15,4 @@ arms:
     - finetune.batch_size=256
     - finetune.lr=2e-2
     - finetune.label_smoothing=0
+    - finetune.l2=1e-5

@@ -20,19 +20,35 @@ def write_data(study: Study, table: Path | None, target: str | None) -> None:
 
         digits = load_digits()
         x, y = digits.images[:, None].astype(np.float32), digits.target
-    order = stratified_order(y, 0)
+    order = _stratified_order(y)
     if study.folds:
-        labels, known = np.full(len(y), np.nan), order[: max(study.budgets)]
+        labels, known = np.full(len(y), np.nan), np.sort(order[: max(study.budgets)])
         labels[known] = y[known]
         np.savez(study.data, x=x, y=labels)
     else:
         test, train = np.split(order, [round(study.test_share * len(y))])
         np.savez(study.data, x_train=x[train], y_train=y[train], x_test=x[test], y_test=y[test])
+    _write_label_orders(study, y[known] if study.folds else y[train])
 
 
-def stratified_order(y: np.ndarray, seed: int) -> np.ndarray:
+def _write_label_orders(study: Study, y: np.ndarray) -> None:
+    """Each seed's order of labelling, as pretrain draws it.
+
+    Which few rows are labelled decides more of the error than how they are trained on.
+    """
+    import torch
+
+    from pretrain.data.splits import label_order
+    from pretrain.seeding import stream
+
+    targets = torch.from_numpy(y).double()
+    orders = [label_order(targets, True, stream(seed, "labels")) for seed in range(study.seeds)]
+    np.save(study.label_orders, torch.stack(orders).numpy())
+
+
+def _stratified_order(y: np.ndarray) -> np.ndarray:
     """The rows in an order of which every prefix follows the classes' proportions."""
-    order, due = np.random.default_rng(seed).permutation(len(y)), np.empty(len(y))
+    order, due = np.random.default_rng(0).permutation(len(y)), np.empty(len(y))
     for label in np.unique(y):
         members = y[order] == label
         due[members] = np.arange(members.sum()) / members.sum()

@@ -101,6 +101,11 @@ class Study:
     kernel: int = 3
 
     @property
+    def label_orders(self) -> Path:
+        """The file with each seed's order of the labelled rows, of which a budget is a prefix."""
+        return Path(self.data).with_suffix(".npy")
+
+    @property
     def encoder_rates(self) -> list[float]:
         return [self.finetune_lr / 3**k for k in range(self.candidates)]
 

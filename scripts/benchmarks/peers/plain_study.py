@@ -22,7 +22,6 @@ from torch.optim.swa_utils import update_bn
 from benchmarks import work
 from benchmarks.peers.plain import denoising_error
 from benchmarks.peers.stepping import GraphStepper, Loss, Rates, Stepper, shuffled
-from benchmarks.studies import stratified_order
 from benchmarks.work import Study
 
 WARM_UP = 0.2
@@ -42,7 +41,7 @@ class Comparison:
     def __init__(self, study: Study, stepper: type[Stepper]) -> None:
         pool, x, y, test_x, test_y = read_data(study)
         mean, spread = (pool.mean(0), pool.std(0).clip(1e-6)) if study.table else (0, pool.max())
-        self.study, self.stepper, self.labels, self.classes = study, stepper, y, int(y.max()) + 1
+        self.study, self.stepper, self.classes = study, stepper, int(y.max()) + 1
         tensor = partial(torch.tensor, device=study.device)
         self.pool, self.x, self.test_x = (tensor((v - mean) / spread) for v in (pool, x, test_x))
         self.y, self.test_y = tensor(y), tensor(test_y)
@@ -57,8 +56,8 @@ class Comparison:
 
     def run(self) -> dict[str, Any]:
         errors = []
-        for seed in range(self.study.seeds):
-            order = torch.tensor(stratified_order(self.labels, seed), device=self.study.device)
+        orders = torch.tensor(np.load(self.study.label_orders), device=self.study.device)
+        for seed, order in enumerate(orders):
             for family in ("none", *self.study.families):
                 torch.manual_seed(seed)
                 pairs = [self.pair(*s) for s in pairwise([self.x.shape[1], *self.study.widths])]

@@ -88,10 +88,10 @@ def _own_modules(study: Path) -> list[str]:
     """The user's modules that the chosen model needs, and that `predict` must be told to trust."""
     from pretrain.storage.run_folder import BEST, CONFIG
 
-    config = from_yaml(study / BEST / CONFIG)
-    modules = {
-        name.rpartition(".")[0] for name in (config["family"]["_target_"], config["net"]["block"])
-    }
+    # An average has a config for each of its members.
+    configs = map(from_yaml, (study / BEST).rglob(CONFIG))
+    classes = [name for c in configs for name in (c["family"]["_target_"], c["net"]["block"])]
+    modules = {name.rpartition(".")[0] for name in classes}
     return sorted(name for name in modules if name and not name.startswith("pretrain."))
 
 

@@ -1,6 +1,7 @@
 """Worker processes on this machine, which end when the process that started them does."""
 
 import ctypes
+import gc
 import multiprocessing
 import os
 import signal
@@ -110,6 +111,8 @@ def _start(owner: int, shared: Any, progress: Path, slots: Any, gpus: Sequence[s
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     end_with(owner)
+    # What the worker inherited or imported is never garbage, and searching it takes a while.
+    gc.freeze()
     _worker = _Worker(shared, np.memmap(progress, float, "r+"), slots.get())
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[_worker.slot % len(gpus)]

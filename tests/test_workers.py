@@ -1,5 +1,11 @@
 """Results do not depend on where jobs run."""
 
+import os
+import time
+from contextlib import closing
+
+import numpy as np
+import psutil
 import pytest
 import torch
 from helpers import QUICK, read_csv, same, weights
@@ -8,7 +14,9 @@ from mishaps import STUDY, assert_same_study, fickle
 from pretrain.config.compose import CONFIGS, Composer
 from pretrain.config.study import WorkersConfig
 from pretrain.execution import resources
+from pretrain.execution.processes import Processes
 from pretrain.execution.resources import Resources
+from pretrain.execution.work import Progress, WorkItem
 
 
 def settings(*overrides):
@@ -88,3 +96,18 @@ def test_a_grid_runs_elsewhere_and_resumes(launcher, command):
     assert "0 trained, 2 from the cache" in command(*grid, out=first.folder).out
     assert read_csv(first.folder / "runs.csv") == rows
     assert (first.folder / "0/result.json").stat().st_mtime_ns == kept.st_mtime_ns
+
+
+def test_a_worker_whose_memory_grows_is_not_replaced():
+    """Its replacement would find no slot, and wait for ever."""
+
+    def grow(kept, _):
+        kept.append(np.ones(2**25))
+        # loky looks at a worker's memory once a second.
+        time.sleep(0.6)
+        return os.getpid()
+
+    with closing(Processes(1, [], ())) as processes:
+        *_, (_, worker) = processes.map([WorkItem("", 1, grow)] * 3, Progress())
+        time.sleep(0.5)
+        assert psutil.pid_exists(worker)

@@ -11,10 +11,9 @@ from pretrain.data.rows import Rows
 from pretrain.digests import digest_of
 from pretrain.families.base import Batch, Family, Terms
 from pretrain.nets.noise import dropout
-from pretrain.plugins import locate
 from pretrain.seeding import Streams, seeded
 from pretrain.training.checkpoints import Checkpoint
-from pretrain.training.inputs import augmented, calibrate_norms, codes, raise_small_norm_scales
+from pretrain.training.inputs import augmented, calibrate_norms, codes
 from pretrain.training.job import Callback, Feed, Job, Rate, Refresh
 from pretrain.training.learner import SHORTCUT_RATE, Learner, add_noise, member_stream
 from pretrain.training.loop import train
@@ -34,8 +33,6 @@ def finetune(learner: Learner, member: int, callback: Callback) -> StageRecord:
     precision = stage_precision(plan, stage, network.stack)
     unlabelled, held = unlabelled_rows(learner.data)
     network.stack.part(0, freeze).requires_grad_(False)
-    if not family and locate(plan.family.target, Family).skips_norm:
-        raise_small_norm_scales(network.stack.part(freeze))
     with seeded(plan.seed, stage.section, member_stream("training", member)):
         objective = SupervisedObjective(learner, member, stage, unlabelled)
         job = objective.job()

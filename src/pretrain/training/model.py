@@ -51,7 +51,7 @@ class StackedModel(nn.Module):
         self.records: list[StageRecord] = []
         # The cache key of the last stage that was trained.
         self.key = ""
-        kind = locate(config.family.target, Family)
+        self.family_class = kind = locate(config.family.target, Family)
         settings = kind.Settings.parse(config.family.model_extra or {}, under="family.")
         vocabulary = getattr(inputs, "vocabulary_size", 0)
         self.stack = stack or build_stack(config.net, inputs.shape, config.seed, vocabulary)

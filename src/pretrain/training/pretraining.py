@@ -53,9 +53,10 @@ def pretrain(
                 callback.begin(stage, record.steps)
                 callback.recall(stage, record.curve)
             else:
-                before = _unsaved(family)
+                before = _attribute_versions(family)
                 record = _train_stage(model, stage, config, data, callback, Checkpoint(store, key))
-                if identity.shipped(type(family)) or _unsaved(family) == before:
+                # A user's family may learn something outside its state_dict, which would be lost.
+                if identity.shipped(type(family)) or _attribute_versions(family) == before:
                     parts = (family, *model.stack)
                     shareable = all(identity.has_source_file(type(part)) for part in parts)
                     state = SavedState(changed.state_dict(), asdict(record))
@@ -140,21 +141,20 @@ def stage_key(model: StackedModel, stage: StageId, config: RunConfig, data: Data
     settings = getattr(config, stage.section)
     # A user's family may ask for augmented views whatever the stage's `hints` says.
     may_augment = settings.hints or (family and not identity.shipped(type(family)))
+    # The previous key stands for the blocks below, and for what earlier objectives learned.
+    start = model.key, digest_of(serialise(blocks.state_dict())) if config.init else None
+    network = [(block.spec, identity.code_digest(block)) for block in blocks]
+    objective = family and (family.settings, family.span.outputs, identity.code_digest(family))
+    rounding = stage_precision(config, stage, model.stack), hardware.identity(config)
     return digest_of(
-        # This stands for the blocks below, and for what earlier objectives learned.
-        model.key,
         stage,
         config.seed,
         data.inputs_digest,
-        [(block.spec, identity.code_digest(block)) for block in blocks],
-        (config.net.options, config.net.readout),
-        # The starting weights, which may be those of another run.
-        digest_of(serialise(blocks.state_dict())) if config.init else None,
-        family and (family.settings, family.span.outputs, identity.code_digest(family)),
-        settings,
-        config.hints if may_augment else None,
-        stage_precision(config, stage, model.stack),
-        hardware.identity(config),
+        start,
+        (network, config.net.options, config.net.readout),
+        objective,
+        (settings, config.hints if may_augment else None),
+        rounding,
         identity.package_digest(),
     )
 
@@ -164,13 +164,16 @@ def _blocks_of(model: StackedModel, stage: StageId) -> Stack:
     return model.stack.part(stage.block - 1 if stage.block else 0, stage.block)
 
 
-def _unsaved(family: Family) -> dict[str, object]:
-    """Identity of attributes outside state_dict. If training changes one, the stage is not kept."""
+def _attribute_versions(family: Family) -> dict[str, object]:
+    """For each attribute that is not saved with a stage, a value that changes when it does.
+
+    Its `id` changes when it is assigned, and a tensor's `_version` when it is written in place.
+    """
     saved = {"training", "notes", *family.state_dict()}
-    held = vars(family) | dict(family.named_buffers(recurse=False))
+    attributes = vars(family) | dict(family.named_buffers(recurse=False))
     return {
         name: (id(value), getattr(value, "_version", None))
-        for name, value in held.items()
+        for name, value in attributes.items()
         if name not in saved
     }
 

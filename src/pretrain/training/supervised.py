@@ -10,7 +10,7 @@ from pretrain.data.dataset import Dataset, Split
 from pretrain.digests import digest_of
 from pretrain.training.checkpoints import Checkpoint
 from pretrain.training.finetuning import finetune
-from pretrain.training.inputs import calibrate_norms
+from pretrain.training.inputs import calibrate_norms, raise_small_norm_scales
 from pretrain.training.job import Callback
 from pretrain.training.learner import Learner
 from pretrain.training.model import StackedModel, StageRecord
@@ -88,9 +88,14 @@ class SupervisedRun:
         return Learner(plan, data, self.task, *parts)
 
     def _copy_of_model(self) -> StackedModel:
-        """Only `joint` trains the family further, so otherwise the copies share it."""
-        shared = [] if self.plan.stages[-1] == "joint" else self.model.families.values()
-        return copy.deepcopy(self.model, {id(family): family for family in shared})
+        """The pretrained model, as the supervised stages start from it."""
+        last_stage = self.plan.stages[-1]
+        # Only `joint` trains the family further, so otherwise the copies share it.
+        shared = [] if last_stage == "joint" else self.model.families.values()
+        model = copy.deepcopy(self.model, {id(family): family for family in shared})
+        if last_stage == "finetune" and model.family_class.skips_norm:
+            raise_small_norm_scales(model.stack.part(self.plan.finetune.freeze))
+        return model
 
     def finish(self) -> tuple[Predictor, Task, Validation | None]:
         """The trained predictor, its task with any temperature, and any held-out outputs."""

@@ -25,6 +25,8 @@ from pretrain.training.plan import Plan, planned_steps
 LARGE_DATA_ROWS = 10_000
 # For the time left: a classical model takes about as long as this many steps.
 BASELINE_STEPS = 100
+# And the probe, which takes no steps, as long as this many.
+PROBE_STEPS = 500
 # A later command in the same folder may have other entries in these.
 MAY_GROW = ("arm", "search", "backbone_baseline")
 
@@ -240,6 +242,8 @@ class StudyProtocol:
 
     def _steps(self, plan: Plan) -> float:
         pretraining, supervised = planned_steps(plan, self.data)
+        if "probe" in plan.stages:
+            supervised += PROBE_STEPS
         models = 1 + self.folds
         pretrainings = 1 if self.data.shared_pool else models
         return pretraining * pretrainings / len(self.budgets) + supervised * models

@@ -40,7 +40,7 @@ def test_a_replayed_step_trains_as_an_eager_one_does(variant, digits, tmp_path, 
     monkeypatch.setattr(step.ReplayedStep, "_record", lambda *a: recorded.append(record(*a)))
     run(digits, tmp_path / "eager", *ON_GPU, *variant, "graphs=false")
     assert not recorded
-    run(digits, tmp_path / "replayed", *ON_GPU, *variant)
+    run(digits, tmp_path / "replayed", *ON_GPU, *variant, "graphs=true")
     assert recorded
     # Both draw the same noise, but a GPU's sums are not in a fixed order.
     expected = pytest.approx(last_losses(tmp_path / "eager"), rel=0.02, abs=1e-3)

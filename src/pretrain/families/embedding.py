@@ -109,6 +109,11 @@ class Embedding(Family):
         return self.clean is not None and self.clean.on_device
 
     @property
+    def replay_tested(self) -> bool:
+        # Augmenting the partners inside a recorded step has not been run on a GPU.
+        return self.span.kind not in ("image", "signal")
+
+    @property
     def refreshes(self) -> int:
         return self.settings.rebuilds if self.settings.neighbours else 0
 

@@ -220,5 +220,11 @@ def describe(record: StageRecord, family: Family, held: Rows, seed: int) -> Stag
 
 
 def replayable(config: RunConfig, *modules: nn.Module) -> bool:
-    """A user's own code may count or branch in Python, which a replay would skip unnoticed."""
-    return config.graphs is True or all(identity.shipped(type(module)) for module in modules)
+    """Without `graphs=true`, only code that is known to replay rightly.
+
+    A user's own code may count or branch in Python, which a replay would skip unnoticed.
+    """
+    return config.graphs is True or all(
+        identity.shipped(type(module)) and getattr(module, "replay_tested", True)
+        for module in modules
+    )

@@ -8,11 +8,13 @@ import pandas as pd
 import pytest
 from helpers import BRIEF, read_csv
 from safetensors.numpy import load_file
+from scipy.special import softmax
 from sklearn.datasets import load_digits
 
 import pretrain
 from pretrain import cli
 from pretrain.studies import best
+from pretrain.studies.record import ComparisonRecord
 
 SMALL = (*BRIEF, "finetune.epochs=10", "workers=1", "seeds=2", "baselines=false")
 # Two networks, of which one is pretrained.
@@ -42,6 +44,16 @@ def predictions(folder, arm, labels, seed=0):
     return load_file(run / "losses.safetensors")["predictions"]
 
 
+def at_temperature(probabilities, temperature):
+    return softmax(np.log(probabilities) / temperature, 1)
+
+
+def uncalibrated(folder, arm, seed):
+    run, found = folder / f"runs/{arm}/labels-60/seed-{seed}", predictions(folder, arm, 60, seed)
+    target = json.loads((run / "preprocessing.json").read_text())["target"]
+    return at_temperature(found, 1 / target["temperature"]) if found.ndim == 2 else found
+
+
 @pytest.mark.parametrize("task", ["classes", "numbers"])
 def test_an_average_is_scored_and_saved_as_the_mean_of_its_members(task, command, average_wins):
     test, data = write_tables(task)
@@ -51,7 +63,7 @@ def test_an_average_is_scored_and_saved_as_the_mean_of_its_members(task, command
     assert rows["broad+none"]["control"] == "none(broad)+none"
 
     def mean(arm, seed):
-        return np.mean([predictions(done.folder, name, 60, seed) for name in (arm, "none")], 0)
+        return np.mean([uncalibrated(done.folder, name, seed) for name in (arm, "none")], 0)
 
     def score(found):
         if task == "classes":
@@ -66,11 +78,36 @@ def test_an_average_is_scored_and_saved_as_the_mean_of_its_members(task, command
     shutil.copytree(done.folder / "best", "model")
     model = pretrain.load("model")
     found = model.predict("test.csv")
-    found = found[["p(down)", "p(up)"]] if task == "classes" else found.prediction
+    if task == "classes":
+        assert model.run.task.temperature != 1
+        found = at_temperature(found[["p(down)", "p(up)"]], 1 / model.run.task.temperature)
+    else:
+        found = found.prediction
     np.testing.assert_allclose(found, mean("broad", 0), rtol=1e-4)
     saved = json.loads((done.folder / "best/result.json").read_text())["test"]
     assert saved.get("error", saved.get("rmse")) == pytest.approx(score(mean("broad", 0)))
     assert model.embed("test.csv").shape == (80, 4)
+
+
+def test_a_comparison_that_grew_has_the_averages_of_a_fresh_one(command):
+    """Only runs at the largest budget are calibrated, and growing changes which those are."""
+    _, data = write_tables("classes")
+    arguments = ("compare", *data, *TWO_KINDS)
+    grown = command(*arguments, "labels=30").folder
+    larger = (*arguments, "labels=30,60", "+arms.deep=[family\\=pca,net.widths\\=\\[4\\,4\\]]")
+    larger += ("averages=broad+none,broad+deep",)
+    assert command(*larger, out=grown).status == 0
+    fresh = command(*larger).folder
+    summaries = [pd.read_csv(folder / "summary.csv") for folder in (grown, fresh)]
+    pd.testing.assert_frame_equal(*(summary[["arm", "mean", "gain"]] for summary in summaries))
+
+
+def test_an_average_must_beat_a_chosen_control_and_the_average_of_time_matched_ones(command):
+    _, data = write_tables("classes")
+    keys = ("labels=30", "seeds=1", "families=dae", "control=dae", "time_matched=true")
+    done = command("compare", *data, *TWO_KINDS, *keys, "averages=broad+none")
+    controls = ComparisonRecord.load(done.folder).design.arms["broad+none"].controls
+    assert controls[:3] == ("dae", "none+time(broad)+none", "none(broad)+none")
 
 
 def test_a_saved_average_is_reported_exported_and_mended(command, average_wins):

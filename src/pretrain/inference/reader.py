@@ -52,7 +52,8 @@ def open_run(folder: Path, imports: Sequence[str] = ()) -> SavedRun:
             raise _damaged(folder / files.AVERAGED_WITH, "its runs do not predict the same thing")
         networks.append(member.network)
         tasks.append(member.task)
-    return replace(run, network=Average(networks, tasks).eval(), task=plain_task(run.classes))
+    task = plain_task(run.classes, run.record.temperature)
+    return replace(run, network=Average(networks, tasks).eval(), task=task)
 
 
 def _open_one(folder: Path, imports: Sequence[str]) -> SavedRun:

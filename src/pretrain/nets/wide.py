@@ -92,7 +92,7 @@ class PatchBlock(Block):
         raise NotImplementedError
 
     def pre_activation(self, x: Tensor) -> Tensor:
-        """A row has hundreds of responses for each input, and too many would not fit the cache."""
+        """A few rows at a time, since each input value has hundreds of responses in memory."""
         if torch.compiler.is_exporting():
             return self.encode(x)
         responses = self.spec.width * math.prod(self.in_shape[1:])

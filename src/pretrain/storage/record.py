@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PositiveFloat
 
 from pretrain.config.stages import StageName
 from pretrain.errors import one_line
@@ -40,6 +40,8 @@ class RunRecord(BaseModel):
     folds: int | None = None
     # If the model is an average, the arms whose runs lie in its folder `averaged_with`.
     averaged_with: list[str] | None = None
+    # For classes: the logits are divided by this to calibrate the probabilities.
+    temperature: PositiveFloat | None = None
     labels: int = 0
     early_stopping_labels: int | None = None
     seconds: dict[str, float] = Field(default_factory=dict)

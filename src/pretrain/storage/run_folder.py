@@ -133,6 +133,7 @@ def record_of(fit: Fit) -> RunRecord:
         outcome = {"status": "failed", "error": one_line(fit.error), "traceback": trace}
     elif fit.task:
         labels = outcome["labels"] = label_budget(plan, fit.data)
+        outcome["temperature"] = getattr(fit.task, "temperature", None)
         outcome["early_stopping_labels"] = labels - supervised_rows(plan, fit.data)
     return RunRecord(
         **outcome,

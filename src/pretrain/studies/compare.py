@@ -138,7 +138,8 @@ class Comparison:
             problem=record.error,
             seconds=record.total_seconds,
             parameters=record.parameters,
-            notes=record.notes,
+            # An average's members have given their notes already.
+            notes=[] if record.averaged_with else record.notes,
             curve=supervised_curve(RunFolder(self.folder / folder).curves()),
             folder=folder.as_posix() if key.arm in self.protocol.arms else "",
         )

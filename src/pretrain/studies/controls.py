@@ -60,7 +60,10 @@ def with_controls(
             others.append(replace(longer, time_of=(arm.name, matched)))
         else:
             others.append(replace(arm, controls=(matched, CONTROL)))
-    return [_against(arm, study.control) for arm in controls + others]
+    return [
+        replace(arm, controls=chosen_first(arm.name, arm.controls, study.control))
+        for arm in controls + others
+    ]
 
 
 def without_pretraining(config: RunConfig, base: RunConfig, inputs: Inputs) -> RunConfig:
@@ -78,7 +81,7 @@ def without_pretraining(config: RunConfig, base: RunConfig, inputs: Inputs) -> R
     )
 
 
-def _against(arm: Arm, control: str) -> Arm:
-    """Put the user's chosen control first, and name each only once."""
-    chosen = (control,) if arm.controls and control not in (CONTROL, arm.name) else ()
-    return replace(arm, controls=tuple(dict.fromkeys((*chosen, *arm.controls))))
+def chosen_first(arm: str, controls: Sequence[str], chosen: str) -> tuple[str, ...]:
+    """An arm's controls, each only once, after the one that the user has `chosen`."""
+    first = (chosen,) if controls and chosen not in (CONTROL, arm) else ()
+    return tuple(dict.fromkeys((*first, *controls)))

@@ -60,7 +60,8 @@ class StudyProtocol:
         kind = "photographs" if data.preprocessing.photographs else data.preprocessing.kind
         defaults = study.by_kind[kind]
         self.arms = {arm.name: arm for arm in self._arms(composer, defaults)}
-        self.averages = with_averaged_controls(composer.averages(defaults, self.arms), self.arms)
+        averages = composer.averages(defaults, self.arms)
+        self.averages = with_averaged_controls(averages, self.arms, study.control)
         self.base = self.arms[CONTROL].config
         self._kinds_baselines = data.preprocessing.baselines(data.pool) if study.baselines else {}
         self.baselines = self._baselines()

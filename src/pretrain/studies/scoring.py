@@ -111,16 +111,21 @@ def pool_folds(folds: Sequence[Scored]) -> Scored:
 
 def row_arrays(scored: Scored) -> dict[str, np.ndarray]:
     """What a run keeps of each scored row, in losses.safetensors."""
-    task = scored.task
+    return prediction_arrays(scored.task, scored.outputs, scored.targets, scored.validation)
+
+
+def prediction_arrays(
+    task: Task, outputs: Tensor, targets: Tensor, validation: tuple[Tensor, Tensor] | None
+) -> dict[str, np.ndarray]:
+    """`validation` holds further outputs and targets, as in `Scored`."""
     arrays = {
-        "row_losses": task.row_losses(task.decode(scored.outputs).numpy(), scored.targets.numpy()),
-        "predictions": task.predictions(scored.outputs),
-        "targets": scored.targets.numpy(),
+        "row_losses": task.row_losses(task.decode(outputs).numpy(), targets.numpy()),
+        "predictions": task.predictions(outputs),
+        "targets": targets.numpy(),
     }
-    if scored.validation:
-        outputs, targets = scored.validation
-        arrays["validation_predictions"] = task.predictions(outputs)
-        arrays["validation_targets"] = targets.numpy()
+    if validation:
+        arrays["validation_predictions"] = task.predictions(validation[0])
+        arrays["validation_targets"] = validation[1].numpy()
     return arrays
 
 

@@ -83,12 +83,12 @@ def default_finetune(config: RunConfig, data: Dataset, labels: int) -> FinetuneC
     if config.net.block == "resnet":
         recipe = RESNET_RECIPE
     settings = asked.fill(effort=recipe.effort, shortcut=adapts)
-    averages = adapts if asked.candidates == "auto" else bool(asked.candidates)
+    has_candidates = adapts if asked.candidates == "auto" else bool(asked.candidates)
     settings = default_stage("finetune", settings, labels, inputs).fill(
         dropout=recipe.dropout,
         input_noise=_input_noise(config, data, labels),
         label_smoothing=_label_smoothing(config, data, recipe.label_smoothing),
-        encoder_lr=_encoder_lr(config, labels, inputs.kind, averages),
+        encoder_lr=_encoder_lr(config, labels, inputs.kind, has_candidates),
     )
     candidates = _candidates(asked, settings) if adapts else []
     if inputs.shape[0] > MANY_INPUTS:
@@ -143,14 +143,14 @@ def _label_smoothing(config: RunConfig, data: Dataset, usual: float) -> float:
     return min(usual, _rounded(0.2 * len(data.classes) * rarest, digits=1))
 
 
-def _encoder_lr(config: RunConfig, labels: int, kind: str, averages: bool) -> float:
+def _encoder_lr(config: RunConfig, labels: int, kind: str, has_candidates: bool) -> float:
     lr, least = config.finetune.lr, config.finetune.encoder_share
     if not (config.pretraining_stages or config.init):
         return lr
     if least == "auto":
         # Candidates cover low rates too, so that a pretrained arm gets just what its control gets.
         # And what pretraining finds in signals is a good start, but far from enough as it is.
-        least = 1 if averages or kind == "signal" else config.finetune.default_share
+        least = 1 if has_candidates or kind == "signal" else config.finetune.default_share
     # A few labels soon overwrite what a stack has learned; many can improve on it.
     share = max(least, (labels / (1000 if kind == "table" else 2500)) ** 2)
     return _rounded(share * lr) if share < 1 else lr

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pretrain.nets.stack import Stack
 from pretrain.seeding import seeded
-from pretrain.training.tasks import Classification, Task
+from pretrain.training.tasks import Task, averaged_output
 
 # Where the shortcut's steps lie, in standard deviations of a column, and how steep they are.
 STEP_POSITIONS = (-1.2, -0.5, 0.0, 0.5, 1.2)
@@ -62,10 +62,7 @@ class Ensemble(nn.Module):
 
 
 class Average(nn.Module):
-    """The mean of the predictions of models that were trained apart, on stacks of any kind.
-
-    Its outputs are the logarithms of the mean probabilities, or the mean values in their own units.
-    """
+    """The mean of the predictions of models that were trained apart, on stacks of any kind."""
 
     def __init__(self, members: Sequence["Predictor"], tasks: Sequence[Task]) -> None:
         super().__init__()
@@ -76,14 +73,7 @@ class Average(nn.Module):
         return _first_stack(self)
 
     def forward(self, x: Tensor) -> Tensor:
-        answers = [
-            task.probabilities(member(x))
-            if isinstance(task, Classification)
-            else task.decode(member(x))[:, None]
-            for member, task in zip(self.members, self.tasks, strict=True)
-        ]
-        mean = torch.stack(answers).mean(0)
-        return mean.log() if isinstance(self.tasks[0], Classification) else mean
+        return averaged_output(self.tasks, [member(x) for member in self.members])
 
 
 Predictor = Network | Ensemble | Average

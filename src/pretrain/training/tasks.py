@@ -130,9 +130,17 @@ Task = Classification | Regression
 PLAIN_VALUES = Regression(0.0, 1.0)
 
 
-def plain_task(classes: Sequence[str] | None) -> Task:
-    """The task of outputs that need no temperature or scaling."""
-    return Classification(len(classes)) if classes else PLAIN_VALUES
+def plain_task(classes: Sequence[str] | None, temperature: float | None = None) -> Task:
+    """The task of logits, or of values in the target's own units."""
+    return Classification(len(classes), temperature or 1.0) if classes else PLAIN_VALUES
+
+
+def averaged_output(tasks: Sequence[Task], outputs: Sequence[Tensor]) -> Tensor:
+    """From several models' outputs, one for `plain_task`: of their mean probability or value."""
+    if isinstance(tasks[0], Classification):
+        return torch.stack(list(outputs)).log_softmax(2).logsumexp(0)
+    values = [task.decode(output) for task, output in zip(tasks, outputs, strict=True)]
+    return torch.stack(values).mean(0)[:, None]
 
 
 def task_for(classes: list[str] | None, targets: Tensor) -> Task:

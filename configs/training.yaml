@@ -23,6 +23,7 @@ unrolled:
 probe:
   views: auto
   strength: auto
+  self_training: false
 
 finetune:
   <<: *pretraining

@@ -74,3 +74,30 @@ def test_where_images_may_be_flipped_the_second_view_is_the_mirror_image():
     result = fitted(data, *LINEAR, "data.flips=true", "probe.views=2")
     torch.testing.assert_close(result.network(x.flip(3)), result.network(x), atol=1e-3, rtol=0)
     assert result.scores["error"] < 20
+
+
+def test_the_head_with_guesses_is_scikit_learns_weighted_ridge():
+    features, targets = torch.randn(6, 3, 40), torch.randn(6, 2).double()
+    guessed = torch.randn(20, 40), torch.randn(20, 2).double(), torch.randn(20).double().relu()
+    x = torch.cat([features.flatten(0, 1), guessed[0]]).double()
+    y = torch.cat([targets.repeat_interleave(3, 0), guessed[1]])
+    expected = Ridge(2, fit_intercept=False).fit(x, y, [1 / 3] * 18 + guessed[2].tolist()).coef_
+    found = probe.ridge_with_guesses(features, targets, guessed, 2)
+    np.testing.assert_allclose(found.T, expected, atol=1e-5)
+
+
+def test_the_surer_half_of_each_class_weighs_as_much_as_its_labels():
+    first = torch.tensor([0.9, 0.8, 0.7, 0.6, 0.55, 0.3, 0.2, 0.1])
+    guesses, weights = probe.surer_guesses(torch.stack([first, 1 - first], 1), torch.tensor([6, 1]))
+    assert guesses.tolist() == [0, 0, 0, 0, 0, 1, 1, 1]
+    assert weights.tolist() == [2, 2, 2, 0, 0, 0, 0.5, 0.5]
+
+
+def test_self_training_finds_clusters_that_few_labels_only_hint_at():
+    y = torch.arange(1300) % 2
+    data = dataset(torch.randn(1300, 100) + 0.5 * y[:, None], y, classes=2, test_rows=500)
+    plain, guessing = (
+        fitted(data, *LINEAR, "labels=6", f"probe.self_training={on}").scores["error"]
+        for on in ("false", "true")
+    )
+    assert guessing < plain / 2

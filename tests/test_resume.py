@@ -37,6 +37,15 @@ def test_a_finished_run_is_shown_again_and_not_touched(command):
     assert (first.folder / "report.html").exists()
 
 
+def test_a_command_goes_on_from_another_working_folder(command, monkeypatch):
+    first = command("run", *QUICK)
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    before = first.result
+    again = command("run", *QUICK, out=first.folder)
+    assert (again.status, again.result) == (0, before)
+
+
 @pytest.mark.parametrize(
     ("first", "second", "message"),
     [

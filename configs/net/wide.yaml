@@ -9,6 +9,9 @@ net:
 
 stages: [layerwise, probe]
 
+probe:
+  self_training: true
+
 # A batch here is of patches, not of rows.
 layerwise:
   effort: 14

@@ -33,6 +33,7 @@ class StageConfig(Section):
 class ProbeConfig(Section):
     views: Annotated[int, Field(ge=1, le=MAX_VIEWS)] | Auto = "auto"
     strength: PositiveFloat | Auto = "auto"
+    self_training: bool = False
 
 
 class Candidate(Section):

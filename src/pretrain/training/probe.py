@@ -1,7 +1,8 @@
 """The `probe` stage: ridge regression from the frozen stack's features to the labels.
 
 Each labelled row is shown in several augmented views. With Z the standardised features of all views
-and Y the centred targets (one-hot for classes), the head is W = (ZᵀZ + λ·views·I)⁻¹ZᵀY.
+and Y the centred targets (one-hot for classes), the head is W = (ZᵀZ + λ·views·I)⁻¹ZᵀY. With
+self-training, it is fitted a second time, with unlabelled rows under the classes that it gave them.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,6 +28,8 @@ STRENGTHS = np.geomspace(1e-4, 1e3, 22).tolist()
 PART_SIZE = 2048
 # Added to a feature's deviation, as a share of its block's mean one, so that none is inflated.
 SPREAD_FLOOR = 0.1
+# Self-training guesses the classes of at most this many rows.
+GUESSED_ROWS = 2000
 
 
 @torch.no_grad()
@@ -63,11 +66,23 @@ def probe(
         best = max(0, best - 2)
     solution = ridge(map(design, chain([first], parts)), targets, strengths[best])
 
-    weight = solution[:-1].T * scale
-    bias = solution[-1] + mean_target - weight @ mean.double()
+    temperature = 1.0
     if isinstance(task, Classification):
         # Least squares gives scores between about 0 and 1, which make poor logits until scaled.
         temperature = task.calibrated(left_out[best] + mean_target, sample.targets).temperature
+        few_labels = len(positions) == 1 and len(first) <= len(data.pool) / 2
+        if plan.probe.self_training and few_labels:
+            pool = data.pool.spaced(GUESSED_ROWS)
+            whole = [torch.arange(len(pool))]
+            unlabelled = design(next(_features(network, [pool], whole, precision)))[:, 0]
+            probabilities = ((unlabelled @ solution.float() + mean_target) / temperature).softmax(1)
+            guesses, weights = surer_guesses(probabilities, mean_target * len(first))
+            guessed = unlabelled, task.target_matrix(guesses) - mean_target, weights
+            solution = ridge_with_guesses(design(first), targets, guessed, strengths[best])
+
+    weight = solution[:-1].T * scale
+    bias = solution[-1] + mean_target - weight @ mean.double()
+    if isinstance(task, Classification):
         weight, bias = weight / temperature, (bias - bias.mean()) / temperature
     network.head.weight.copy_(weight)
     network.head.bias.copy_(bias)
@@ -120,6 +135,34 @@ def ridge(parts: Iterator[Tensor], targets: Tensor, strength: float) -> Tensor:
         cross += z.T @ y[start : start + len(z)].float()
         start += len(z)
     return _solve(square, cross, strength * views)
+
+
+def surer_guesses(probabilities: Tensor, label_counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's likeliest class and a weight, which is 0 for the less sure half of each class.
+
+    A class's weights add up to its number of labels, so that no class takes over. The guesses are
+    not made to follow the labels' proportions, since people often label as many rows of a rare
+    class as of a common one.
+    """
+    confidence, guesses = probabilities.max(1)
+    weights = torch.zeros_like(confidence)
+    for label in guesses.unique():
+        kept = (guesses == label) & (confidence >= confidence[guesses == label].median())
+        weights[kept] = label_counts[label] / kept.sum()
+    return guesses, weights
+
+
+def ridge_with_guesses(
+    features: Tensor, targets: Tensor, guessed: tuple[Tensor, Tensor, Tensor], strength: float
+) -> Tensor:
+    """W, from the labelled rows and from `guessed`: further rows' features, targets and weights."""
+    views, (z, y, weights) = features.shape[1], guessed
+    kept = weights > 0
+    # Scaling a row and its target by √w gives it the weight w, and a label has one for each view.
+    root = (views * weights[kept, None]).sqrt()
+    z = torch.cat([features.flatten(0, 1), root.float() * z[kept]])
+    y = torch.cat([targets.repeat_interleave(views, 0), root * y[kept]])
+    return ridge(iter([z[:, None]]), y, strength * views)
 
 
 def _solve(square: Tensor, right: Tensor, penalty: float) -> Tensor:

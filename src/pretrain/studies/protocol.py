@@ -144,8 +144,7 @@ class StudyProtocol:
         roles = {name: self._role(arm) for name, arm in self.arms.items()}
         for name, (members, role) in self.averages.items():
             roles[name] = replace(role, slower=any(roles[member].slower for member in members))
-        # Controls first and baselines last, as in the table.
-        roles = dict(sorted(roles.items(), key=lambda item: get_args(Role).index(item[1].role)))
+        roles = {name: roles[name] for name in sorted(roles, key=lambda n: self._rank(n, roles[n]))}
         roles |= dict.fromkeys(self.baselines, ArmRole("baseline", (CONTROL,)))
         if self.study.backbone_baseline:
             description = "a linear model on the frozen features of a public pretrained model"
@@ -167,6 +166,11 @@ class StudyProtocol:
                 (name for name, b in self._kinds_baselines.items() if b.model == "linear"), LINEAR
             ),
         )
+
+    def _rank(self, name: str, arm: ArmRole) -> int:
+        """The table has controls first and baselines last. A time-matched one follows its arm."""
+        time_matched = name in self.arms and self.arms[name].time_of
+        return get_args(Role).index("pretrained" if time_matched else arm.role)
 
     @property
     def _own_settings(self) -> dict[str, Any]:

@@ -55,16 +55,17 @@ def probe(
     def design(features: Tensor) -> Tensor:
         # The constant stands for the intercept. Without it, centring would give away a left-out
         # row, which is minus the sum of the others.
-        return F.pad((features - mean) * scale, (0, 1), value=1)
+        return F.pad((features - mean).mul_(scale), (0, 1), value=1)
 
+    first, parts = design(first), map(design, parts)
     strengths = STRENGTHS if plan.probe.strength == "auto" else [plan.probe.strength]
-    left_out = leave_one_out(design(first), targets[: len(first)], sample.units, strengths)
+    left_out = leave_one_out(first, targets[: len(first)], sample.units, strengths)
     best = int((left_out - targets[: len(first)]).square().sum((1, 2)).argmin())
     if isinstance(task, Classification):
         # Squared error rewards shrinking the scores, which only blurs classes. Two steps down
         # `STRENGTHS` is about a fifth of its choice.
         best = max(0, best - 2)
-    solution = ridge(map(design, chain([first], parts)), targets, strengths[best])
+    solution = ridge(chain([first], parts), targets, strengths[best])
 
     temperature = 1.0
     if isinstance(task, Classification):
@@ -78,7 +79,7 @@ def probe(
             probabilities = ((unlabelled @ solution.float() + mean_target) / temperature).softmax(1)
             guesses, weights = surer_guesses(probabilities, mean_target * len(first))
             guessed = unlabelled, task.target_matrix(guesses) - mean_target, weights
-            solution = ridge_with_guesses(design(first), targets, guessed, strengths[best])
+            solution = ridge_with_guesses(first, targets, guessed, strengths[best])
 
     weight = solution[:-1].T * scale
     bias = solution[-1] + mean_target - weight @ mean.double()

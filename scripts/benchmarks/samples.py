@@ -27,9 +27,11 @@ def pictures(rows: int, side: int) -> tuple[np.ndarray, np.ndarray]:
     """Colour images as (rows, side, side, 3) bytes, and their classes."""
     rng = np.random.default_rng(0)
     labels = rng.integers(CLASSES, size=rows)
-    coarse = rng.integers(200, size=(CLASSES, 4, 4, 3), dtype=np.uint8)
+    coarse = rng.integers(100, size=(CLASSES, 4, 4, 3), dtype=np.uint8)[labels]
+    # Each has a pattern of its own too, or a class's pictures would count as copies of one.
+    coarse += rng.integers(100, size=coarse.shape, dtype=np.uint8)
     patterns = coarse.repeat(side // 4, 1).repeat(side // 4, 2)
-    return patterns[labels] + rng.integers(56, size=(rows, side, side, 3), dtype=np.uint8), labels
+    return patterns + rng.integers(56, size=(rows, side, side, 3), dtype=np.uint8), labels
 
 
 def write_pictures(folder: Path, rows: int, side: int) -> Path:

@@ -114,7 +114,8 @@ def _start(owner: int, shared: Any, progress: Path, slots: Any, gpus: Sequence[s
     end_with(owner)
     # What the worker inherited or imported is never garbage, and searching it takes a while.
     gc.freeze()
-    # loky takes a growth of 300 MB for a leak, and replaces the worker with one that has no slot.
+    # loky would replace a worker whose memory grows by 300 MB, and the new one would wait for ever
+    # for a free slot.
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     _worker = _Worker(shared, np.memmap(progress, float, "r+"), slots.get())
     if gpus:

@@ -26,7 +26,7 @@ PATCH_ROWS = 1200
 # Short atoms let a tied decoder start with an output of about the patches' size.
 ATOM_LENGTH = 0.3
 
-# Rows are encoded in parts whose responses are at most this many times a chunk of inputs.
+# A block holds at most this many responses at once for each value in a chunk of `Rows`.
 RESPONSES_PER_VALUE = 32
 
 COLOUR_WIDTHS = [256, 512, 1024]
@@ -34,6 +34,7 @@ GREY_WIDTHS = [128, 256, 512]
 # Images fewer pixels across than this have few kinds of patch, and get fewer and smaller atoms.
 SMALL_SIDE = 16
 SMALL_WIDTHS = [64, 256]
+# By default, maps fewer positions across than this are not pooled.
 MIN_POOLED_SIDE = 7
 # Larger images are first shrunk, by a whole factor, to no fewer pixels across than this.
 WORKING_SIDE = 32

@@ -41,7 +41,11 @@ def with_averaged_controls(
                 f"averages={name} would have no control, since its arms differ only in their "
                 "pretraining; average arms with different networks"
             )
-        longer = tuple(map(time_matched.get, members, matched))
+        # Without `time_matched` these are the matched controls again, and add no further average.
+        longer = tuple(
+            time_matched.get(member, control)
+            for member, control in zip(members, matched, strict=True)
+        )
         own_controls = {JOINER.join(each): _average(each) for each in (longer, matched)}
         controls |= own_controls
         if trained := [arms[member] for member in members if arms[member].role == "pretrained"]:
@@ -53,8 +57,8 @@ def with_averaged_controls(
 def averaged(members: Mapping[str, Outcome], classes: Sequence[str] | None) -> Outcome:
     """The outcome of an average. Its record is the first member's, with its own scores and costs.
 
-    The members count without their temperatures, which only some runs have, and which
-    cross-validation fits on the scored rows. The average is calibrated afterwards, as any arm is.
+    The members' calibration is undone first: only some runs have one, and cross-validation fits it
+    on the scored rows. The average is calibrated afterwards, as any arm is.
     """
     for name, member in members.items():
         if member.record.error:

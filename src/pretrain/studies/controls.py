@@ -82,6 +82,6 @@ def without_pretraining(config: RunConfig, base: RunConfig, inputs: Inputs) -> R
 
 
 def chosen_first(arm: str, controls: Sequence[str], chosen: str) -> tuple[str, ...]:
-    """An arm's controls, each only once, after the one that the user has `chosen`."""
+    """Put the user's `chosen` control first, and name each control only once."""
     first = (chosen,) if controls and chosen not in (CONTROL, arm) else ()
     return tuple(dict.fromkeys((*first, *controls)))

@@ -137,7 +137,7 @@ def _check_same(folder: Path, earlier: WorkIdentity, asked: WorkIdentity) -> Non
     _check_command(folder, earlier, asked.command)
     before, now = flatten(earlier.settings), flatten(asked.settings)
     other_data = earlier.data != asked.data
-    # Where named sets lie follows the working folder, and the digest already covers the data.
+    # `data.root` depends on the working folder. Changed data is noticed by its digest instead.
     for key in (key for key in now | before if key != "data.root"):
         old, new = before.get(key), now.get(key)
         # If the data differs, so do the settings resolved from it, and they are not the cause.

@@ -149,7 +149,7 @@ def _encoder_lr(config: RunConfig, labels: int, kind: str, has_candidates: bool)
         return lr
     if least == "auto":
         # Candidates cover low rates too, so that a pretrained arm gets just what its control gets.
-        # And what pretraining finds in signals is a good start, but far from enough as it is.
+        # On signals, pretrained blocks that fine-tune slowly have a far higher error.
         least = 1 if has_candidates or kind == "signal" else config.finetune.default_share
     # A few labels soon overwrite what a stack has learned; many can improve on it.
     share = max(least, (labels / (1000 if kind == "table" else 2500)) ** 2)

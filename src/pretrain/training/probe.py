@@ -43,7 +43,8 @@ def probe(
     # An exact mirror image teaches more than another random view does.
     mirrored = labelled.rows.map(lambda images: images.flip(-1))
     fixed = [labelled.rows, mirrored] if plan.hints.flip else [labelled.rows]
-    parts = _features(network, [*fixed, *[varied] * views][:views], positions, precision)
+    shown = [*fixed[:views], *[varied] * (views - len(fixed))]
+    parts = _features(network, shown, positions, precision)
     targets = task.target_matrix(labelled.targets).to(device, torch.float64)
     mean_target = targets.mean(0)
     targets = targets - mean_target
@@ -67,10 +68,10 @@ def probe(
         best = max(0, best - 2)
     solution = ridge(chain([first], parts), targets, strengths[best])
 
-    temperature = 1.0
     if isinstance(task, Classification):
         # Least squares gives scores between about 0 and 1, which make poor logits until scaled.
         temperature = task.calibrated(left_out[best] + mean_target, sample.targets).temperature
+        # The second fit holds every view in memory, so all must be in the first part.
         few_labels = len(positions) == 1 and len(first) <= len(data.pool) / 2
         if plan.probe.self_training and few_labels:
             pool = data.pool.spaced(GUESSED_ROWS)
